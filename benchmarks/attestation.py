@@ -12,7 +12,6 @@ from pathlib import Path
 from otro_attestation import guest, simulator
 from otro_attestation.checklist import Checklist
 from otro_attestation.collateral import IntelCollateral
-from otro_attestation.configuration import Configuration, Model
 from otro_attestation.gpu.revocation import check_revocation
 from otro_attestation.gpu.rim import claimed_chain
 from otro_attestation.gpu.verify import verify_gpu
@@ -21,6 +20,7 @@ from otro_attestation.roots import VENDOR_ROOTS
 from otro_attestation.tdx.quote import parse_quote
 from otro_attestation.tdx.verify import verify_quote
 from otro_attestation.verify import verify
+from otro_protocol.configuration import Configuration, Model
 
 TARGET_MS = 100
 RUNS = 50

@@ -18,8 +18,8 @@ from matplotlib.figure import Figure
 from benchmarks.inputs import FAMILIES, REPOSITORY, kinds_of_text, passages, tokenizer_folders
 from benchmarks.ttft import pace_of_8b
 from otro import SecretText, reveal_frames
-from otro.pipeline import recognise
 from otro.spec import describe
+from otro.stages import recognise
 from otro.tokenizer_file import read
 
 HERE = Path(__file__).parent

@@ -22,7 +22,7 @@ from benchmarks.ttft_service import (
 )
 from otro import Tokenizer
 from otro_service.engines import Engine
-from otro_service.model import Model
+from otro_service.model import ServedModel
 from otro_service.tuning import Budget, autotune
 from otro_service.tuning.measure import answer_seconds, synthetic_ids
 
@@ -68,7 +68,7 @@ def save_random_weights(shape: dict[str, Any], folder: Path) -> None:
         AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
 
 
-async def measure_curve(engine: Engine, model: Model) -> dict[str, Any]:
+async def measure_curve(engine: Engine, model: ServedModel) -> dict[str, Any]:
     async def median(size: int, split: int = 0, tokens: int = 1) -> float:
         ids = synthetic_ids(size, model)
         times = [await answer_seconds(engine, ids, split, tokens) for _ in range(1 + REPEATS)]
@@ -83,7 +83,7 @@ async def measure_curve(engine: Engine, model: Model) -> dict[str, Any]:
     }
 
 
-async def print_first_tokens(engine: Engine, model: Model) -> None:
+async def print_first_tokens(engine: Engine, model: ServedModel) -> None:
     passages = Passages(model, corpus("prompts"))
     with Tokenizer.from_pretrained(model.folder) as tokenizer:
         tuning = await autotune(tokenizer, engine, model, Budget())
@@ -100,7 +100,7 @@ async def print_first_tokens(engine: Engine, model: Model) -> None:
         print(f"Stalls: {tokenizer.encode_stats().stalls}")
 
 
-async def run_shape(name: str, model: Model) -> dict[str, Any]:
+async def run_shape(name: str, model: ServedModel) -> dict[str, Any]:
     from otro_service.engines.embedded import EmbeddedEngine
 
     save_random_weights(SHAPES[name][1], model.folder)

@@ -17,7 +17,7 @@ from benchmarks.ttft_service import (
 )
 from otro import PoolSettings, Tokenizer
 from otro_service.engines.paced import Pace, PacedEngine
-from otro_service.model import Model
+from otro_service.model import ServedModel
 from otro_service.tuning import Budget, autotune
 from otro_service.tuning.budget import MEGABYTE
 
@@ -43,7 +43,7 @@ async def stalls_at_start(tokenizer: Tokenizer) -> int:
     return tokenizer.encode_stats().stalls + tokenizer.decode_stats().stalls
 
 
-async def print_family(model: Model, pace: Pace) -> None:
+async def print_family(model: ServedModel, pace: Pace) -> None:
     passages = Passages(model, corpus("prompts"))
     load = [(n, prompt) for n, count in MIX.items() for prompt in passages.spread(n, count)]
     random.Random(0).shuffle(load)

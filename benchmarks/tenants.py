@@ -26,19 +26,20 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from huggingface_hub import snapshot_download
 
 from otro import Tokenizer
-from otro_attestation import keys, wire
-from otro_attestation.client.attesting import AttestingTransport
-from otro_attestation.client.profile import Profile, ensure_key
-from otro_attestation.gateway.guest import GuestClient
-from otro_attestation.gateway.parameters import CompletionParameters
-from otro_attestation.gateway.prompts import Prompts
-from otro_attestation.gateway.server import listen
-from otro_attestation.tenants import SignedTenants, Tenant, Tenants
-from otro_service.cli import DEMO_MODEL
+from otro_base import keys
+from otro_client.apis.parameters import CompletionParameters
+from otro_client.apis.prompts import Prompts
+from otro_client.session.attesting import AttestingTransport
+from otro_client.session.guest import GuestClient
+from otro_client.session.profile import Profile, ensure_key
+from otro_protocol import wire
+from otro_protocol.http.server import listen
+from otro_protocol.tenants import SignedTenants, Tenant, Tenants
 from otro_service.engines.paced import Pace, PacedEngine
+from otro_service.inference.pipeline import Pipeline
+from otro_service.local.cli import DEMO_MODEL
+from otro_service.local.simulated import Replica, serving_simulated
 from otro_service.model import read_model
-from otro_service.pipeline import Pipeline
-from otro_service.simulated import Replica, serving_simulated
 
 TENANTS, STREAMS_EACH, FLOOD_CONNECTIONS = 20, 10, 100
 PROMPT_WORDS, ANSWER_TOKENS = (32, 512), (30, 90)

@@ -15,7 +15,7 @@ from benchmarks.ttft_service import (
 )
 from otro import Tokenizer
 from otro_service.engines.paced import Pace, PacedEngine
-from otro_service.model import Model
+from otro_service.model import ServedModel
 from otro_service.tuning import Budget, autotune
 from otro_service.tuning.budget import MEGABYTE
 from otro_service.tuning.measure import EngineSpeed
@@ -63,7 +63,7 @@ def pace_of_8b() -> tuple[Pace, str]:
     ), f"a curve measured on {stored['setup']}"
 
 
-async def print_family(model: Model, pace: Pace) -> None:
+async def print_family(model: ServedModel, pace: Pace) -> None:
     engine = PacedEngine(pace)
     passages = {kind: Passages(model, corpus(kind)) for kind in {case[0] for case in CASES}}
     with Tokenizer.from_pretrained(model.folder) as tokenizer:

@@ -13,19 +13,19 @@ from tokenizers.decoders import DecodeStream
 
 from benchmarks.inputs import tokenizer_folders
 from otro import SecretIds, SecretText, Tokenizer
-from otro_attestation import wire
-from otro_attestation.gateway.server import listen
+from otro_protocol import wire
+from otro_protocol.http.server import listen
 from otro_service.engines import Engine
-from otro_service.local import serving_both_halves
-from otro_service.model import Model, read_model
-from otro_service.pipeline import Pipeline
-from otro_service.prefill import Overlap, Prefill
+from otro_service.inference.pipeline import Pipeline
+from otro_service.inference.prefill import Overlap, Prefill
+from otro_service.local.unattested import serving_both_halves
+from otro_service.model import ServedModel, read_model
 
 CONTEXT = 40960
 FRAME_BYTES = 256
 
 
-def models(*families: str) -> Iterator[Model]:
+def models(*families: str) -> Iterator[ServedModel]:
     """Each family's tokenizer, as a model without weights."""
     for family, folder in tokenizer_folders(*families):
         yield read_model(folder, family, CONTEXT)
@@ -34,7 +34,7 @@ def models(*families: str) -> Iterator[Model]:
 class Passages:
     """Cuts a text into prompts of a given number of tokens."""
 
-    def __init__(self, model: Model, text: str) -> None:
+    def __init__(self, model: ServedModel, text: str) -> None:
         reference = tokenizers.Tokenizer.from_file(str(model.folder / "tokenizer.json"))
         self._text = text
         self._starts = [
@@ -52,7 +52,7 @@ class Unprotected:
 
     token_size = 0
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: ServedModel) -> None:
         self._reference = tokenizers.Tokenizer.from_file(str(model.folder / "tokenizer.json"))
 
     def encode_secret(self, text: SecretText, special: bool, on_cost: object) -> SecretIds:
@@ -100,7 +100,7 @@ class Service:
 
 @asynccontextmanager
 async def service(
-    model: Model, tokenizer: Tokenizer | Unprotected, engine: Engine, overlap: Overlap | None
+    model: ServedModel, tokenizer: Tokenizer | Unprotected, engine: Engine, overlap: Overlap | None
 ) -> AsyncIterator[Service]:
     tokenizer = cast(Tokenizer, tokenizer)
     prefill = Prefill(tokenizer, engine, model.card.context_length, overlap)

@@ -1,5 +1,8 @@
 """An oblivious tokenizer: no branch and no address depends on the text."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from otro.errors import (
     OtroError,
     TextRefusedError,
@@ -8,10 +11,6 @@ from otro.errors import (
     UnsupportedCpuError,
     UnsupportedTokenizerError,
 )
-from otro.pool import PoolSettings, PoolStats
-from otro.secret import SecretIds, SecretText, bucket
-from otro.stream import DecodeStream, reveal_frames
-from otro.tokenizer import Tokenizer
 
 __all__ = [
     "DecodeStream",
@@ -29,3 +28,22 @@ __all__ = [
     "bucket",
     "reveal_frames",
 ]
+
+if TYPE_CHECKING:
+    from otro.pool import PoolSettings, PoolStats
+    from otro.secret import SecretIds, SecretText, bucket
+    from otro.stream import DecodeStream, reveal_frames
+    from otro.tokenizer import Tokenizer
+else:
+    _MODULES = {
+        **dict.fromkeys(["PoolSettings", "PoolStats"], "pool"),
+        **dict.fromkeys(["SecretIds", "SecretText", "bucket"], "secret"),
+        **dict.fromkeys(["DecodeStream", "reveal_frames"], "stream"),
+        "Tokenizer": "tokenizer",
+    }
+
+    def __getattr__(name: str) -> object:
+        """Imports on first use, because OTRO's other packages want only the root of the errors."""
+        if name not in _MODULES:
+            raise AttributeError(f"module 'otro' has no attribute {name!r}")
+        return getattr(import_module(f"otro.{_MODULES[name]}"), name)

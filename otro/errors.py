@@ -2,7 +2,7 @@
 
 
 class OtroError(Exception):
-    """The base of them all."""
+    """The base of all of OTRO's errors, in its other packages too."""
 
 
 class UnsupportedCpuError(OtroError):

@@ -10,7 +10,7 @@ from typing import cast
 from tokenizers.normalizers import NFC
 
 from otro.errors import UnsupportedTokenizerError
-from otro.pipeline import MARKER, Fold, Pipeline, Prefix
+from otro.stages import MARKER, Fold, Prefix, Stages
 from otro.tokenizer_file import AddedToken, Bpe, TokenizerFile
 
 # The work that a request may spend on unbreakable runs, as a power of two: see docs/tokenizer.md.
@@ -18,30 +18,30 @@ RUN_BUDGET_BITS = 33
 UNICODE_TABLES = ("letters", "numbers", "numerics", "combining", "decompositions", "compositions")
 
 
-def describe(file: TokenizerFile, pipeline: Pipeline) -> bytes:
+def describe(file: TokenizerFile, stages: Stages) -> bytes:
     vocab = file.model.vocab
     added = _number_added_tokens(file)
     unicode = unicode_tables()
     choices = (
-        pipeline.prefix,
-        pipeline.fold,
-        pipeline.nfc,
-        pipeline.isolate_digits,
-        pipeline.split_at_spaces,
+        stages.prefix,
+        stages.fold,
+        stages.nfc,
+        stages.isolate_digits,
+        stages.split_at_spaces,
         bool(file.model.ignore_merges),
-        pipeline.strip_leading_space,
+        stages.strip_leading_space,
         RUN_BUDGET_BITS,
     )
     fields = [
         _strings(vocab),
         _words(vocab.values()),
         _merges(file.model),
-        _strings(_as_matched(token, pipeline) for token in added.values()),
+        _strings(_as_matched(token, stages) for token in added.values()),
         _words(added),
-        _words(flag for token in added.values() for flag in _flags(token, pipeline)),
-        _words(pipeline.ids_before),
-        _words(pipeline.ids_after),
-        pipeline.pattern.encode(),
+        _words(flag for token in added.values() for flag in _flags(token, stages)),
+        _words(stages.ids_before),
+        _words(stages.ids_after),
+        stages.pattern.encode(),
         *(_words([choice]) for choice in choices),
         *(_words(unicode[name]) for name in UNICODE_TABLES),
     ]
@@ -86,17 +86,17 @@ def _number_added_tokens(file: TokenizerFile) -> dict[int, AddedToken]:
     return {number: token for number, token in numbered.items() if token.content}
 
 
-def _flags(token: AddedToken, pipeline: Pipeline) -> tuple[bool, ...]:
+def _flags(token: AddedToken, stages: Stages) -> tuple[bool, ...]:
     """The reference's decoder fails to skip a special token that normalizing has changed."""
-    skipped = token.special and _as_matched(token, pipeline) == token.content
+    skipped = token.special and _as_matched(token, stages) == token.content
     return token.special, skipped, token.normalized, token.lstrip, token.rstrip
 
 
-def _as_matched(token: AddedToken, pipeline: Pipeline) -> str:
+def _as_matched(token: AddedToken, stages: Stages) -> str:
     """A token that matches normalized text is normalized itself."""
-    if token.normalized and pipeline.nfc:
+    if token.normalized and stages.nfc:
         return str(NFC().normalize_str(token.content))
-    if token.normalized and pipeline.fold is Fold.BY_NORMALIZER:
-        prefix = MARKER if pipeline.prefix is Prefix.BY_NORMALIZER else ""
+    if token.normalized and stages.fold is Fold.BY_NORMALIZER:
+        prefix = MARKER if stages.prefix is Prefix.BY_NORMALIZER else ""
         return prefix + token.content.replace(" ", MARKER)
     return token.content

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Self
 
 from otro.cpu import require_instructions
 from otro.errors import UnsupportedTokenizerError
-from otro.pipeline import recognise
 from otro.pool import PoolSettings, PoolStats
 from otro.secret import SecretIds, SecretText
 from otro.spec import describe
+from otro.stages import recognise
 from otro.stream import DecodeStream, reveal_frames
 from otro.tokenizer_file import TokenizerFile, locate, read
 

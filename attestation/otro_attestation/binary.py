@@ -1,6 +1,7 @@
 """A bounds-checked cursor over the little-endian structures of Intel, NVIDIA and UEFI."""
 
-from otro_attestation.errors import Reason, RefusedError
+from otro_base.errors import RefusedError
+from otro_base.reasons import Reason
 
 
 class Reader:

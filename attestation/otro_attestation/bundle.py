@@ -8,8 +8,8 @@ from pydantic import Field
 
 from otro_attestation.collateral import Collateral
 from otro_attestation.gpu.mode import GpuMode
-from otro_attestation.schema import MAX_DOCUMENT_BYTES, Base64, Bytes32, Document
 from otro_attestation.signing import SignedRelease
+from otro_base.schema import MAX_DOCUMENT_BYTES, Base64, Bytes32, Document
 
 __all__ = ["MAX_BUNDLE_BYTES", "MAX_NONCES", "NONCE_BYTES", "Bundle", "GpuEvidence", "Record"]
 

@@ -13,7 +13,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtensionOID, NameOID
 
-from otro_attestation.errors import Reason, RefusedError, refusing
+from otro_base.errors import RefusedError, refusing
+from otro_base.reasons import Reason
 
 MAX_CHAIN_BYTES = 16 << 10
 

@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, StrictInt, field_validator
 
-from otro_attestation import files
-from otro_attestation.schema import Document, PublicKey, Sha256, hex_digits
+from otro_base import files
+from otro_base.schema import Document, PublicKey, Sha256, hex_digits
 
 __all__ = ["Policy", "TcbException"]
 

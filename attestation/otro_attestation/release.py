@@ -11,12 +11,13 @@ from otro_attestation.boot.kernel import authenticode, command_line_digest, patc
 from otro_attestation.boot.log import Event, replay, sha384
 from otro_attestation.boot.sequence import Step, differences, direct_boot, events_of
 from otro_attestation.boot.shape import Shape
-from otro_attestation.errors import Reason, RefusedError
-from otro_attestation.schema import Bytes32, Document, Name, Sha384
+from otro_base.errors import RefusedError
+from otro_base.reasons import Reason
+from otro_base.schema import Bytes32, Document, Name, Sha384
 
 __all__ = ["Release", "Shape"]
 
-Profile = Literal["h100", "rehearsal"]
+ImageProfile = Literal["h100", "rehearsal"]
 _Line = Annotated[str, StringConstraints(pattern=r"^[ -~]+$", max_length=1900)]
 
 
@@ -33,7 +34,7 @@ class Release(Document):
     name: Name
     # Rises with each release. A policy's `minimum_release` is compared with it.
     serial: Annotated[StrictInt, Field(ge=0)]
-    profile: Profile
+    profile: ImageProfile
     # The same firmware, added in one pass and in two.
     mrtd: tuple[Sha384, Sha384]
     variable_store: Sha384
@@ -55,7 +56,7 @@ class Release(Document):
         *,
         name: str,
         serial: int,
-        profile: Profile,
+        profile: ImageProfile,
         firmware: bytes,
         kernel: bytes,
         initrd: bytes,

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from otro_attestation.certificates import Chain, fingerprint
 from otro_attestation.checklist import Checklist
-from otro_attestation.errors import Reason, RefusedError
 from otro_attestation.policy import Policy
+from otro_base.errors import RefusedError
+from otro_base.reasons import Reason
 
 
 class Roots(NamedTuple):

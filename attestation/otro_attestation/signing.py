@@ -10,9 +10,9 @@ from typing import Annotated, Literal, Self
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import Field
 
-from otro_attestation import files, keys
-from otro_attestation.errors import UsageError
-from otro_attestation.schema import Base64, Bytes32, Document, Signature64
+from otro_base import files, keys
+from otro_base.errors import UsageError
+from otro_base.schema import Base64, Bytes32, Document, Signature64
 
 __all__ = ["SignedRelease"]
 

@@ -7,8 +7,6 @@ from otro_attestation.boot.log import parse_log
 from otro_attestation.boot.sequence import check_replay
 from otro_attestation.bundle import Bundle, gpu_nonce, report_data
 from otro_attestation.checklist import Check, Checklist
-from otro_attestation.configuration import Configuration
-from otro_attestation.errors import Reason, RefusedError
 from otro_attestation.gpu.verify import verify_gpu
 from otro_attestation.policy import Policy
 from otro_attestation.release import Release
@@ -16,6 +14,9 @@ from otro_attestation.roots import SIMULATED_ROOTS, accept_simulated, choose_roo
 from otro_attestation.signing import SignedRelease
 from otro_attestation.tdx.quote import Quote, parse_quote
 from otro_attestation.tdx.verify import verify_quote
+from otro_base.errors import RefusedError
+from otro_base.reasons import Reason
+from otro_protocol.configuration import Configuration
 
 __all__ = ["Checklist", "Verified", "verify"]
 

@@ -8,8 +8,8 @@ import typer
 
 from otro import OtroError
 from otro.tokenizer import LARGEST_CHUNK
-from otro_attestation.commands.outcome import exiting_on_error
-from otro_attestation.errors import UsageError
+from otro_base.errors import UsageError
+from otro_client.commands.outcome import exiting_on_error
 
 app = typer.Typer()
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from otro_attestation import files
-from otro_attestation.errors import UnavailableError, UsageError
 from otro_audit.estimate import bits, bits_in_subset, recovered
 from otro_audit.study import Study
+from otro_base import files
+from otro_base.errors import UnavailableError, UsageError
 
 _FORMATS = (".png", ".svg", ".pdf")
 _COLOURS = {

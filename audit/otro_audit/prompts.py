@@ -9,8 +9,8 @@ from pathlib import Path
 
 from otro import SecretText, TextRefusedError, Tokenizer
 from otro.secret import PADDING
-from otro_attestation import files
-from otro_attestation.errors import UsageError
+from otro_base import files
+from otro_base.errors import UsageError
 
 MAX_FILE_BYTES = 32 << 20
 MAX_PROMPTS = 100_000

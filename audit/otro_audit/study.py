@@ -11,7 +11,6 @@ import numpy as np
 import tokenizers
 
 from otro import Tokenizer
-from otro_attestation.errors import UnavailableError
 from otro_audit.estimate import (
     Counts,
     Sketches,
@@ -23,6 +22,7 @@ from otro_audit.estimate import (
 from otro_audit.paper import PublishedScheme
 from otro_audit.prompts import Prompt, assess, draw
 from otro_audit.tracer import CACHE_LINE_BITS, Tracer
+from otro_base.errors import UnavailableError
 
 STEP_BYTES = 4096  # The tokenizer finishes a shorter text in one step, so it has no early chunks.
 SUBJECTS = ("-m", "otro_audit.subjects")

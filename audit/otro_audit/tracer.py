@@ -14,8 +14,8 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from otro_attestation.errors import UnavailableError
 from otro_audit.stretches import LENGTH_BYTES, LIBRARY_VARIABLE
+from otro_base.errors import UnavailableError
 
 CACHE_LINE_BITS = 6
 

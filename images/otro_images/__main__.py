@@ -5,9 +5,9 @@ from pathlib import Path
 
 import typer
 
-from otro_attestation import files
-from otro_attestation.commands.outcome import REFUSED, exiting_on_error
-from otro_attestation.release import Profile, Release
+from otro_attestation.release import ImageProfile, Release
+from otro_base import files
+from otro_client.commands.outcome import REFUSED, exiting_on_error
 from otro_images.build import Build
 from otro_images.manifest import NAME, sha256_of
 from otro_images.model import PackedModel, description_path
@@ -20,7 +20,7 @@ _MAX_DIFFERENCES_SHOWN = 200
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
-def _build(profile: Profile | None) -> Build:
+def _build(profile: ImageProfile | None) -> Build:
     source = Path.cwd()
     settings = read_settings(source)
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -41,7 +41,7 @@ def lock() -> None:
 
 
 @app.command()
-def image(output: Path = Path("dist"), profile: Profile | None = None) -> None:
+def image(output: Path = Path("dist"), profile: ImageProfile | None = None) -> None:
     """Build the guest."""
     with exiting_on_error():
         release = _build(profile).appliance(output)
@@ -74,7 +74,7 @@ def reproduce(release: Path, model: Path | None = None) -> None:
 
 
 @app.command()
-def container(tag: str = "otro", profile: Profile | None = None) -> None:
+def container(tag: str = "otro", profile: ImageProfile | None = None) -> None:
     """Build the service as an OCI image."""
     with exiting_on_error():
         _build(profile).container(tag)

@@ -9,8 +9,8 @@ from time import monotonic
 
 from rich.console import Console
 
-from otro_attestation import files
-from otro_attestation.release import Profile, Release
+from otro_attestation.release import ImageProfile, Release
+from otro_base import files
 from otro_images import manifest
 from otro_images.builder import Builder
 from otro_images.fetch import fetch
@@ -31,7 +31,7 @@ _PYTHON = (
 class Build:
     source: Path
     settings: Settings
-    profile: Profile
+    profile: ImageProfile
     downloads: Path
     cache: str
 

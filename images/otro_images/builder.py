@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from otro_attestation.errors import UnavailableError
+from otro_base.errors import ToolError
 from otro_images import programs
 from otro_images.lock import Package
 
@@ -71,7 +71,7 @@ class Builder:
                     data = (self.downloads / package.cached).read_bytes()
                     if hashlib.sha256(data).hexdigest() != package.sha256:
                         remedy = f"Delete {self.downloads / package.sha256}, and build again."
-                        raise UnavailableError(f"the copy of {package.name} is damaged", remedy)
+                        raise ToolError(f"the copy of {package.name} is damaged", remedy)
                     for member, content in _wheel(data) if package.is_wheel else _deb(data):
                         # Packages share folders, and Docker takes each path only once.
                         if Path(member.name) not in added:
@@ -120,7 +120,7 @@ class Builder:
             status = subprocess.run(command, input=archive, stdout=file, stderr=file).returncode
         if status:
             last = "\n".join(log.read_text(errors="replace").splitlines()[-15:])
-            raise UnavailableError(f"the stage '{result}' failed", f"{log} ends with:\n{last}")
+            raise ToolError(f"the stage '{result}' failed", f"{log} ends with:\n{last}")
         return key
 
     def export(self, result: str, tag: str) -> None:
@@ -134,7 +134,7 @@ class Builder:
         with subprocess.Popen(pack, stdout=subprocess.PIPE) as tar:
             imported = subprocess.run(command, stdin=tar.stdout, stdout=subprocess.DEVNULL)
         if tar.returncode or imported.returncode:
-            raise UnavailableError(f"Docker could not import {tag}", "Check its free space.")
+            raise ToolError(f"Docker could not import {tag}", "Check its free space.")
 
 
 def _archive(inputs: Mapping[str, bytes]) -> bytes:

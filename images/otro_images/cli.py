@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from otro_attestation.commands.outcome import exiting_on_error
+from otro_client.commands.outcome import exiting_on_error
 
 app = typer.Typer()
 model = typer.Typer(help="Prepare a model for the guest.", no_args_is_help=True)

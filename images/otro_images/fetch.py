@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 from rich.progress import track
 
-from otro_attestation.errors import UnavailableError
+from otro_base.errors import ToolError
 from otro_images import programs
 from otro_images.lock import Package
 from otro_images.mirrors import mirror
@@ -68,9 +68,9 @@ def _download_deb(client: httpx.Client, url: str, draft: Path) -> None:
                 for chunk in response.raise_for_status().iter_bytes():
                     file.write(chunk)
                     if file.tell() > _MAX_DEB_BYTES:
-                        raise UnavailableError(f"{draft.name} is larger than 4 GiB", remedy)
+                        raise ToolError(f"{draft.name} is larger than 4 GiB", remedy)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise UnavailableError(f"can't download {draft.name}: {error}", remedy) from error
+        raise ToolError(f"can't download {draft.name}: {error}", remedy) from error
 
 
 def _download_wheel(package: Package, folder: Path) -> None:
@@ -91,10 +91,10 @@ def _download_wheel(package: Package, folder: Path) -> None:
 def _keep(package: Package, draft: Path, downloads: Path) -> None:
     if not draft.exists():
         detail = f"the mirror no longer has {package.name} {package.version}"
-        raise UnavailableError(detail, _DROPPED.format(downloads=downloads))
+        raise ToolError(detail, _DROPPED.format(downloads=downloads))
     with draft.open("rb") as file:
         if hashlib.file_digest(file, "sha256").hexdigest() != package.sha256:
             detail = f"{draft.name} does not have its locked SHA-256"
-            raise UnavailableError(detail, "The mirror's copy is damaged or forged. Use another.")
+            raise ToolError(detail, "The mirror's copy is damaged or forged. Use another.")
     (downloads / package.sha256).mkdir(exist_ok=True)
     draft.replace(downloads / package.cached)

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import StringConstraints, ValidationError
 
-from otro_attestation import files
-from otro_attestation.errors import UsageError
-from otro_attestation.schema import Document, describe
+from otro_base import files
+from otro_base.errors import UsageError
+from otro_base.schema import Document, describe
 
 _HEADER = "# OTRO image lock, version 1. Written by `make lock-image`."
 _RELOCK = "Restore the file, or write it again with `make lock-image`."

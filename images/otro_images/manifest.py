@@ -5,8 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from otro_attestation import files, simulator
-from otro_attestation.release import Profile, Release, Shape
+from otro_attestation import simulator
+from otro_attestation.release import ImageProfile, Release, Shape
+from otro_base import files
 from otro_images.lock import Package
 from otro_images.sbom import sbom
 from otro_images.settings import Settings
@@ -33,7 +34,7 @@ _COMMAND_LINE = (
 _H100_COMMAND_LINE = ("tsc=reliable no-kvmclock swiotlb=524288",)
 
 
-def read_shapes(source: Path, settings: Settings, profile: Profile) -> list[Shape]:
+def read_shapes(source: Path, settings: Settings, profile: ImageProfile) -> list[Shape]:
     if profile == "rehearsal":
         return [simulator.SHAPE]
     return [files.load(Shape, source / path) for path in settings.shapes]
@@ -42,7 +43,7 @@ def read_shapes(source: Path, settings: Settings, profile: Profile) -> list[Shap
 def complete(
     folder: Path,
     settings: Settings,
-    profile: Profile,
+    profile: ImageProfile,
     shapes: Sequence[Shape],
     contents: Sequence[Package],
     tools: Sequence[Package],

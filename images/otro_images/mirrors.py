@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from otro_attestation.errors import UsageError
+from otro_base.errors import UsageError
 from otro_images import programs
 from otro_images.lock import Archive
 from otro_images.settings import Settings

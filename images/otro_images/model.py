@@ -13,9 +13,9 @@ from typing import Literal
 import httpx
 from huggingface_hub import snapshot_download
 
-from otro_attestation import files
-from otro_attestation.errors import UnavailableError, UsageError
-from otro_attestation.schema import Bytes32, Document
+from otro_base import files
+from otro_base.errors import ToolError, UsageError
+from otro_base.schema import Bytes32, Document
 from otro_images.erofs import write_erofs
 from otro_images.manifest import sha256_of
 from otro_images.verity import append_hash_tree
@@ -90,7 +90,7 @@ def _find(source: str, revision: str | None) -> Path:
         )
     except (OSError, ValueError, httpx.HTTPError) as error:
         remedy = "Check the id and the revision. A gated model needs HF_TOKEN."
-        raise UnavailableError(f"the Hub does not serve {source}: {error}", remedy) from error
+        raise ToolError(f"the Hub does not serve {source}: {error}", remedy) from error
 
 
 def _choose_files(folder: Path) -> dict[PurePosixPath, Path]:

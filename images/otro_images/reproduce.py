@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from otro_attestation import files
-from otro_attestation.errors import UsageError
 from otro_attestation.release import Release
+from otro_base import files
+from otro_base.errors import UsageError
 from otro_images.manifest import sha256_of
 from otro_images.model import PackedModel, description_path
 

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import unquote
 
-from otro_attestation import files
-from otro_attestation.errors import UsageError
+from otro_base import files
+from otro_base.errors import UsageError
 from otro_images import programs
 from otro_images.lock import Archive, Package, write_lock
 from otro_images.mirrors import mirror

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictInt, StringConstraints
 
-from otro_attestation import files
-from otro_attestation.release import Profile
-from otro_attestation.schema import Bytes32, Document, Name
+from otro_attestation.release import ImageProfile
+from otro_base import files
+from otro_base.schema import Bytes32, Document, Name
 
 _MAX_BYTES = 1 << 20
 
@@ -29,7 +29,7 @@ class Settings(Document):
     models: tuple[Bytes32, ...] = ()
     nvidia: NvidiaRepository | None = None
 
-    def choose_profile(self, source: Path) -> Profile:
+    def choose_profile(self, source: Path) -> ImageProfile:
         if self.profile != "auto":
             return self.profile
         return "h100" if (source / self.inventory).exists() else "rehearsal"

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from otro_attestation.commands.options import Json
-from otro_attestation.commands.outcome import REFUSED, exiting_on_error
-from otro_attestation.commands.tenants import File, OperatorKey
-from otro_attestation.errors import UsageError
+from otro_base.errors import UsageError
+from otro_client.commands.options import Json
+from otro_client.commands.outcome import REFUSED, exiting_on_error
+from otro_client.commands.tenants import File, OperatorKey
 
 if TYPE_CHECKING:
     from otro_provisioning.deploy import Operator
@@ -304,7 +304,7 @@ def _shipment(fleet: "Fleet", operator: "Operator", dist: Path) -> "Shipment":
 
 
 def _last_serial(tenants: Path) -> int | None:
-    from otro_attestation.tenants.file import last_signed
+    from otro_client.operator.tenants_file import last_signed
 
     signed = last_signed(tenants)
     return signed.serial if signed else None

@@ -9,11 +9,11 @@ from pathlib import Path
 import typer
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from otro_attestation import files, keys
-from otro_attestation.errors import RefusedError, UnavailableError, UsageError
 from otro_attestation.policy import Policy
-from otro_attestation.tenants import file as tenants_file
-from otro_attestation.tenants.replicas import hand_in
+from otro_base import files, keys
+from otro_base.errors import RefusedError, UnavailableError, UsageError
+from otro_client.operator import tenants_file
+from otro_client.operator.replicas import hand_in
 from otro_provisioning import doctor, hosts, usage
 from otro_provisioning.fleet import Fleet, say, step
 from otro_provisioning.host.messages import Machine, Request

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 import typer
 
-from otro_attestation.errors import AttestationError
-from otro_attestation.schema import Document
+from otro_base.errors import AdvisedError
+from otro_base.schema import Document
 from otro_provisioning.fleet import Fleet
 from otro_provisioning.operator_port import OperatorPort
 
@@ -235,7 +235,7 @@ def _gpu(address: str, gpu: Gpu | None, guest: GuestView | None) -> Iterator[Fin
 
 def _ask(url: str) -> GuestView | None:
     port = OperatorPort(url, 5)
-    with suppress(AttestationError):
+    with suppress(AdvisedError):
         sample = port.sample()
         mode = sample.gpu.mode
         cc = "devtools" if mode.devtools else "on" if mode.confidential else "off"

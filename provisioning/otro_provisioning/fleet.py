@@ -11,10 +11,11 @@ import httpx
 import typer
 
 from otro_attestation.checklist import Checklist
-from otro_attestation.client.handshake import verify_service
-from otro_attestation.client.profile import Profile
-from otro_attestation.errors import Reason, RefusedError, UnavailableError
 from otro_attestation.verify import Verified
+from otro_base.errors import RefusedError, UnavailableError
+from otro_base.reasons import Reason
+from otro_client.session.handshake import verify_service
+from otro_client.session.profile import Profile
 from otro_provisioning import playbooks
 from otro_provisioning.host.messages import Machine, Reply, Request, Revision
 from otro_provisioning.inventory import Inventory

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import otro_attestation
-from otro_attestation import files
+import otro_base
+import otro_protocol
 from otro_attestation.collateral.cache import Cache
-from otro_attestation.errors import UsageError
+from otro_base import files
+from otro_base.errors import UsageError
 from otro_provisioning.fleet import Fleet
 from otro_provisioning.host.messages import KeeperSettings, Vendors
 from otro_provisioning.shipment import Shipment
@@ -97,9 +99,9 @@ def servers(fleet: Fleet) -> list[dict[str, object]]:
 
 def _agent() -> bytes:
     """The hosts' code as a program for Python. The same source gives the same bytes."""
-    attestation = Path(otro_attestation.__file__).parent
+    shared = [Path(package.__path__[0]) for package in (otro_base, otro_protocol, otro_attestation)]
     own = [_HERE / name for name in ("__init__.py", "ledger.py", "operator_port.py")]
-    sources = {p.relative_to(attestation.parent): p for p in attestation.rglob("*.py")}
+    sources = {p.relative_to(folder.parent): p for folder in shared for p in folder.rglob("*.py")}
     sources |= {p.relative_to(_HERE.parent): p for p in (*own, *_HERE.glob("host/*.py"))}
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         main = "from otro_provisioning.host.main import main\nmain()\n"

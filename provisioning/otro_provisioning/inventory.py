@@ -9,9 +9,9 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, StrictInt, StringConstraints, ValidationError
 
-from otro_attestation.configuration import TokenizerBudget
-from otro_attestation.errors import UsageError
-from otro_attestation.schema import Document, Name, describe
+from otro_base.errors import UsageError
+from otro_base.schema import Document, Name, describe
+from otro_protocol.configuration import TokenizerBudget
 from otro_provisioning import playbooks
 
 HOSTS, BALANCERS = "otro_hosts", "otro_balancers"

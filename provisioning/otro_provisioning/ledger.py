@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from otro_attestation.errors import UsageError
+from otro_base.errors import UsageError
 from otro_provisioning.operator_port import Count, Counts, Usage
 
 COUNTS = tuple(Counts.model_fields)

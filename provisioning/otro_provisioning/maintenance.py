@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from otro_attestation.errors import UnavailableError
+from otro_base.errors import UnavailableError
 from otro_provisioning import doctor, hosts
 from otro_provisioning.deploy import Operator
 from otro_provisioning.fleet import Fleet, say, step

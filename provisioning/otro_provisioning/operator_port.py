@@ -9,9 +9,9 @@ import httpx
 from pydantic import BaseModel, Field, ValidationError
 
 from otro_attestation.collateral.sample import Sample
-from otro_attestation.errors import UnavailableError
-from otro_attestation.schema import Name
-from otro_attestation.tenants import TenantName
+from otro_base.errors import UnavailableError
+from otro_base.schema import Name
+from otro_protocol.tenants import TenantName
 
 M = TypeVar("M", bound=BaseModel)
 Count = Annotated[int, Field(ge=0, lt=2**63)]

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from otro_attestation import files
-from otro_attestation.errors import UnavailableError, UsageError
+from otro_base import files
+from otro_base.errors import UnavailableError, UsageError
 
 FOLDER = Path(__file__).with_name("ansible")
 

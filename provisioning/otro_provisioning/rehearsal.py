@@ -12,14 +12,14 @@ from pathlib import Path
 import httpx
 from huggingface_hub import snapshot_download
 
-from otro_attestation import files, keys
 from otro_attestation.checklist import Checklist
-from otro_attestation.client import Transport
-from otro_attestation.client.chat import show_answer
-from otro_attestation.client.handshake import onboard
-from otro_attestation.client.profile import ensure_key
-from otro_attestation.errors import UnavailableError, UsageError
-from otro_attestation.tenants import file as tenants_file
+from otro_base import files, keys
+from otro_base.errors import UnavailableError, UsageError
+from otro_client import Transport
+from otro_client.chat import show_answer
+from otro_client.operator import tenants_file
+from otro_client.session.handshake import onboard
+from otro_client.session.profile import ensure_key
 from otro_provisioning.deploy import Operator
 from otro_provisioning.fleet import STATE, Fleet, step
 from otro_provisioning.inventory import BALANCERS, HOSTS

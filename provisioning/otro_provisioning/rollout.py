@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from prometheus_client.parser import text_string_to_metric_families
 
-from otro_attestation.commands.outcome import complain
-from otro_attestation.drain import DrainOrder
-from otro_attestation.errors import AttestationError, UnavailableError
+from otro_base.errors import AdvisedError, UnavailableError
+from otro_client.commands.outcome import complain
+from otro_protocol.drain import DrainOrder
 from otro_provisioning.fleet import Fleet, say, step
 from otro_provisioning.host.messages import Machine, Request, Revision
 from otro_provisioning.operator_port import OperatorPort
@@ -135,7 +135,7 @@ class Rollout:
             yield
         except BaseException:
             for revision in serving:
-                with suppress(AttestationError):
+                with suppress(AdvisedError):
                     self._order(revision, draining=False)
             raise
 
@@ -181,7 +181,7 @@ class Rollout:
     ) -> Iterator[None]:
         try:
             yield
-        except AttestationError as error:
+        except AdvisedError as error:
             if touched:
                 step(f"Rolling back, because {error.detail}")
             for revision in reversed(touched):
@@ -189,7 +189,7 @@ class Rollout:
                 if (good := before.get(revision.replica)) != revision:
                     try:
                         self.restore(revision, good)
-                    except AttestationError as failure:
+                    except AdvisedError as failure:
                         complain(failure, f"Rolling back {revision.replica}")
             raise
 

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from otro_attestation import files
 from otro_attestation.boot.shape import Shape
 from otro_attestation.bundle import MAX_RECORD_BYTES, Bundle, Record
 from otro_attestation.checklist import Checklist
-from otro_attestation.client.handshake import verify_service
-from otro_attestation.errors import Reason, RefusedError, UsageError
+from otro_base import files
+from otro_base.errors import RefusedError, UsageError
+from otro_base.reasons import Reason
+from otro_client.session.handshake import verify_service
 from otro_provisioning.deploy import Operator, stage
 from otro_provisioning.fleet import Fleet, step
 from otro_provisioning.host.messages import Request, Revision

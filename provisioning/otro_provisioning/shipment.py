@@ -9,12 +9,12 @@ from typing import Self
 import jinja2
 from pydantic import ConfigDict
 
-from otro_attestation import files
-from otro_attestation.configuration import Configuration, Model
-from otro_attestation.errors import UsageError
 from otro_attestation.release import Release
-from otro_attestation.schema import Bytes32, Document
 from otro_attestation.signing import signature_path
+from otro_base import files
+from otro_base.errors import UsageError
+from otro_base.schema import Bytes32, Document
+from otro_protocol.configuration import Configuration, Model
 from otro_provisioning.host.messages import Revision
 from otro_provisioning.inventory import Inventory, Replica, Settings, VmShape
 

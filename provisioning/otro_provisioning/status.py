@@ -9,7 +9,7 @@ import typer
 from prometheus_client.parser import text_string_to_metric_families
 
 from otro_attestation.checklist import Checklist
-from otro_attestation.errors import AttestationError, UnavailableError
+from otro_base.errors import AdvisedError, UnavailableError
 from otro_provisioning.fleet import Fleet
 from otro_provisioning.host.messages import Machine, Request
 from otro_provisioning.inventory import Replica
@@ -116,7 +116,7 @@ def _look(
             try:
                 fleet.attest(revision, checklist=checklist)
                 seen.attested = True
-            except AttestationError as error:
+            except AdvisedError as error:
                 problems.append(f"it fails attestation: {error.detail}. {error.remedy}")
             seen.tcb_status = str(checklist.facts.get("tcb_status") or "unknown")
     return seen, problems

@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from otro_attestation import files
-from otro_attestation.errors import UnavailableError
+from otro_base import files
+from otro_base.errors import UnavailableError
 from otro_provisioning import doctor, status
 from otro_provisioning.fleet import Fleet
 from otro_provisioning.host.messages import Request

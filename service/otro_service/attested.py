@@ -7,20 +7,20 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from otro_attestation.collateral import Collateral
-from otro_attestation.configuration import Configuration
-from otro_attestation.errors import Reason
-from otro_attestation.gateway.server import serving
 from otro_attestation.guest import Source
 from otro_attestation.release import Release
 from otro_attestation.roots import SIMULATED_ROOTS
 from otro_attestation.signing import SignedRelease
-from otro_service.admission import Admission
-from otro_service.drain import Drain
+from otro_base.reasons import Reason
+from otro_protocol.configuration import Configuration
+from otro_protocol.http.server import serving
 from otro_service.evidence import Evidence
-from otro_service.metrics import Metrics
-from otro_service.operator_routes import create_operator_app
-from otro_service.pipeline import Pipeline
-from otro_service.tenant_routes import create_tenant_app
+from otro_service.inference.pipeline import Pipeline
+from otro_service.routes.metrics import Metrics
+from otro_service.routes.operator import create_operator_app
+from otro_service.routes.tenant import create_tenant_app
+from otro_service.tenancy.admission import Admission
+from otro_service.tenancy.drain import Drain
 from otro_service.tls import new_identity
 from otro_service.tuning import Budget
 

@@ -13,10 +13,10 @@ from otro_attestation.bundle import MAX_NONCES, NONCE_BYTES
 from otro_attestation.collateral import Collateral
 from otro_attestation.collateral.cache import REFRESH_MARGIN
 from otro_attestation.collateral.sample import Sample
-from otro_attestation.errors import AttestationError
 from otro_attestation.signing import SignedRelease
 from otro_attestation.simulator import Simulator
-from otro_attestation.wire import ApiError
+from otro_base.errors import AttestationError
+from otro_protocol.wire import ApiError
 
 MAX_WAITING = 4 * MAX_NONCES
 PAUSE_SECONDS = 0.1

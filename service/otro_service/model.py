@@ -8,19 +8,20 @@ from typing import Any
 import httpx
 from huggingface_hub import snapshot_download
 
-from otro_attestation.wire import ModelCard, Sampling
+from otro_base.errors import OtroError
+from otro_protocol.wire import ModelCard, Sampling
 
 _HUB_FILES = ["*.json", "*.jinja", "*.safetensors", "tokenizer.model"]
 _HUB_DUPLICATES = ["onnx/*", "original/*", "consolidated*"]
 _SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
-class StartError(Exception):
+class StartError(OtroError):
     """The service cannot start. The message says what to do."""
 
 
 @dataclass(frozen=True)
-class Model:
+class ServedModel:
     folder: Path
     card: ModelCard
     vocab_size: int
@@ -45,14 +46,14 @@ def find_model(source: str, revision: str | None = None) -> Path:
         raise StartError(message) from error
 
 
-def read_model(folder: Path, name: str, context_length: int | None = None) -> Model:
+def read_model(folder: Path, name: str, context_length: int | None = None) -> ServedModel:
     try:
         return _describe(folder, name, context_length)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise StartError(f"A file in {folder} is not in the expected form: {error!r}") from error
 
 
-def _describe(folder: Path, name: str, context_length: int | None) -> Model:
+def _describe(folder: Path, name: str, context_length: int | None) -> ServedModel:
     config = _read(folder / "config.json")
     config |= config.get("text_config", {})
     limit = config.get("max_position_embeddings", config.get("n_positions"))
@@ -80,7 +81,9 @@ def _describe(folder: Path, name: str, context_length: int | None) -> Model:
     end_ids |= {t["id"] for t in added if t["content"] == card.template_tokens.get("eos_token")}
     # Gemma's tokenizer has an id that its text-only networks lack; Qwen's networks have spare rows.
     known = 1 + max([len(tokenizer["model"]["vocab"]) - 1, *(token["id"] for token in added)])
-    return Model(folder, card, min(known, config.get("vocab_size", known)), frozenset(end_ids))
+    return ServedModel(
+        folder, card, min(known, config.get("vocab_size", known)), frozenset(end_ids)
+    )
 
 
 def _chat_templates(folder: Path, settings: dict[str, Any]) -> dict[str, str]:

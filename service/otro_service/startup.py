@@ -7,8 +7,8 @@ from pathlib import Path
 
 from otro import OtroError, Tokenizer
 from otro_service.engines import Engine
-from otro_service.model import Model, StartError, find_model, read_model
-from otro_service.pipeline import Pipeline
+from otro_service.inference.pipeline import Pipeline
+from otro_service.model import ServedModel, StartError, find_model, read_model
 
 _MODULES = {"embedded": ("torch", "transformers", "llguidance"), "vllm": ("vllm",), "paced": ()}
 
@@ -61,7 +61,7 @@ def _has_gpu() -> bool:
     return bool(torch.cuda.is_available())
 
 
-def _start_engine(name: str, model: Model) -> Engine:
+def _start_engine(name: str, model: ServedModel) -> Engine:
     try:
         if name == "paced":
             from otro_service.engines.paced import PacedEngine

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from otro_attestation.onboarding import tls_key_of
+from otro_protocol.onboarding import tls_key_of
 
 
 def new_identity() -> tuple[ssl.SSLContext, bytes]:

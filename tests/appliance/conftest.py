@@ -62,7 +62,7 @@ def rehearsal():
 @pytest.fixture(scope="session")
 def site(tmp_path_factory, tokenizer_folder):
     """An operator's folder, with a packed model and the configuration that names it."""
-    from otro_attestation.configuration import Configuration, Model
+    from otro_protocol.configuration import Configuration, Model
     from otro_provisioning.rehearsal_model import write_tiny_model
 
     folder = tmp_path_factory.mktemp("site")

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from otro_attestation import files
 from otro_attestation.release import Release
+from otro_base import files
 
 
 @dataclass

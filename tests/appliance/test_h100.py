@@ -1,7 +1,7 @@
 import pytest
 
-from otro_attestation import files
 from otro_attestation.release import Release
+from otro_base import files
 from otro_images.settings import read_settings
 from otro_service.boot.driver import CIPHERS
 from tests.appliance.conftest import WORK, images
@@ -40,8 +40,8 @@ def test_past_that_check_the_sandboxed_service_gets_no_evidence(h100, site, tmp_
 unit=/root/usr/lib/systemd/system/otro-prepare.service
 sed 's|-m otro_service.boot prepare|/var/prepare.py|' $unit >/root/var/unit
 mount --bind /root/var/unit $unit
-echo 'from otro_service.boot.machine import Machine
-Machine().accept_configuration(); Machine().accept_release()' >/root/var/prepare.py
+echo 'from otro_service.boot.system import GuestSystem
+GuestSystem().accept_configuration(); GuestSystem().accept_release()' >/root/var/prepare.py
 """
     initrd = initrd_running(skip, h100, tmp_path)
     with booted(tmp_path, h100, site.model, site.configuration, initrd=initrd) as guest:

@@ -7,7 +7,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from otro_attestation.errors import UnavailableError, UsageError
+from otro_base.errors import UnavailableError, UsageError
 from otro_images.fetch import fetch
 from otro_images.lock import read_lock
 from otro_images.resolve import lock_all

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from otro_attestation import files
 from otro_attestation.release import Release
 from otro_attestation.signing import SignedRelease
+from otro_base import files
 from otro_service.boot.known_answer import ANSWER
 from tests.appliance.conftest import otro
 from tests.appliance.emulator import booted

@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from otro_attestation.cli import app
+from otro_client.cli import app
 from tests.attestation.scene import Scene
 
 

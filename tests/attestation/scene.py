@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 import pytest
 
 from otro_attestation import guest, simulator
-from otro_attestation.configuration import Configuration, Model
-from otro_attestation.errors import RefusedError
 from otro_attestation.policy import Policy
 from otro_attestation.release import Release
 from otro_attestation.signing import SignedRelease
 from otro_attestation.verify import verify
+from otro_base.errors import RefusedError
+from otro_protocol.configuration import Configuration, Model
 
 NOW = datetime(2026, 6, 1, 12, tzinfo=UTC)
 NONCE, OTHER_NONCE = b"n" * 32, b"o" * 32

@@ -14,12 +14,13 @@ from otro_attestation.certificates import to_pem
 from otro_attestation.collateral import IntelCollateral
 from otro_attestation.collateral.cache import Archive, Cache, Entry
 from otro_attestation.collateral.sample import Sample
-from otro_attestation.errors import Reason, UnavailableError, UsageError
 from otro_attestation.gpu.rim import claimed_chain
 from otro_attestation.guest import take_sample
 from otro_attestation.simulator import intel, nvidia
 from otro_attestation.simulator.pki import issue
 from otro_attestation.tdx.quote import parse_quote
+from otro_base.errors import UnavailableError, UsageError
+from otro_base.reasons import Reason
 from tests.attestation.recordings import COMPLETE_H100, Case
 from tests.attestation.scene import Scene, changed, flipped, refused
 from tests.attestation.vendors import Vendors

@@ -10,9 +10,10 @@ import pynvml
 import pytest
 
 from otro_attestation import guest
-from otro_attestation.errors import Reason, UnavailableError
 from otro_attestation.gpu import nvml
 from otro_attestation.tdx import tsm
+from otro_base.errors import UnavailableError
+from otro_base.reasons import Reason
 from tests.attestation.recordings import COMPLETE_H100, Case
 from tests.attestation.scene import NOW, refused
 

@@ -11,13 +11,13 @@ from cryptography.x509.ocsp import OCSPCertStatus
 from lxml import etree
 from signxml import DigestAlgorithm, SignatureMethod, XMLSigner
 
-from otro_attestation.errors import Reason
 from otro_attestation.gpu.report import Opaque
 from otro_attestation.gpu.rim import SWID, authenticate_rim
 from otro_attestation.roots import SIMULATED_ROOTS
 from otro_attestation.simulator import nvidia
 from otro_attestation.simulator.nvidia import BOOT_ROM, PROVISIONER, sign_ocsp, sign_rim
 from otro_attestation.simulator.pki import issue
+from otro_base.reasons import Reason
 from tests.attestation.scene import NOW, changed, flipped, refused
 
 YESTERDAY = NOW - timedelta(days=1)

@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from otro_attestation.boot.log import MAX_EVENTS, Event, parse_log
-from otro_attestation.errors import Reason, RefusedError
 from otro_attestation.gpu.device import authenticate_device
 from otro_attestation.gpu.report import parse_report
 from otro_attestation.gpu.revocation import check_revocation
@@ -17,6 +16,8 @@ from otro_attestation.roots import SIMULATED_ROOTS
 from otro_attestation.simulator import nvidia
 from otro_attestation.simulator.boot import encode_log
 from otro_attestation.tdx.quote import parse_quote
+from otro_base.errors import RefusedError
+from otro_base.reasons import Reason
 from tests.attestation.scene import NOW, Scene, changed, flipped, refused
 
 SCENE = Scene()

@@ -19,10 +19,11 @@ from otro_attestation.boot.log import Event, parse_log, replay, sha384
 from otro_attestation.boot.sequence import check_replay, differences, direct_boot, events_of
 from otro_attestation.boot.shape import Shape
 from otro_attestation.certificates import to_pem
-from otro_attestation.errors import Reason, UsageError
 from otro_attestation.simulator.boot import FIRMWARE, KERNEL, SHAPE, encode_log
 from otro_attestation.simulator.pki import issue
 from otro_attestation.tdx.quote import parse_quote
+from otro_base.errors import UsageError
+from otro_base.reasons import Reason
 from tests.attestation.recordings import Case, cases
 from tests.attestation.scene import flipped, refused
 

@@ -5,8 +5,8 @@ from datetime import date
 
 import pytest
 
-from otro_attestation.errors import UsageError
 from otro_attestation.policy import Policy
+from otro_base.errors import UsageError
 from tests.data import REPOSITORY
 
 DIGEST = "ab" * 32

@@ -10,7 +10,6 @@ from cryptography.x509 import ocsp
 from otro_attestation.certificates import fingerprint, load_chain, verify_chain
 from otro_attestation.checklist import Checklist
 from otro_attestation.collateral import IntelCollateral
-from otro_attestation.errors import Reason, RefusedError
 from otro_attestation.gpu.device import authenticate_device, check_firmware_id
 from otro_attestation.gpu.revocation import check_revocation
 from otro_attestation.gpu.rim import authenticate_rim, claimed_chain
@@ -18,6 +17,8 @@ from otro_attestation.policy import Policy
 from otro_attestation.roots import VENDOR_ROOTS
 from otro_attestation.tdx.quote import parse_quote
 from otro_attestation.tdx.verify import verify_quote
+from otro_base.errors import RefusedError
+from otro_base.reasons import Reason
 from tests.attestation.recordings import COMPLETE_H100, DEVICE_OCSP_TIME, Case, cases
 from tests.attestation.scene import flipped, refused
 

@@ -7,11 +7,11 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from otro_attestation.certificates import to_pem
-from otro_attestation.errors import Reason
 from otro_attestation.simulator import intel
 from otro_attestation.simulator.pki import issue
 from otro_attestation.tdx.authenticate import TCB_SIGNER
 from otro_attestation.tdx.verify import SEPT_VE_DISABLE
+from otro_base.reasons import Reason
 from tests.attestation.scene import NOW, changed, flipped, refused
 
 YESTERDAY = NOW - timedelta(days=1)

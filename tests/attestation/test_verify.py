@@ -12,12 +12,12 @@ from otro_attestation.boot.log import Event, sha384
 from otro_attestation.bundle import gpu_nonce, report_data
 from otro_attestation.certificates import fingerprint
 from otro_attestation.collateral import IntelCollateral
-from otro_attestation.errors import Reason
 from otro_attestation.release import Release
 from otro_attestation.roots import SIMULATED_ROOTS
 from otro_attestation.signing import SignedRelease
 from otro_attestation.simulator import intel, nvidia
 from otro_attestation.simulator.boot import INITRD, KERNEL, encode_log
+from otro_base.reasons import Reason
 from tests.attestation.recordings import COMPLETE_H100, Case
 from tests.attestation.scene import (
     MODEL,

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from otro import SecretText, Tokenizer
-from otro_attestation.gateway.parameters import ChatParameters
-from otro_attestation.gateway.prompts import Prompts
+from otro_client.apis.parameters import ChatParameters
+from otro_client.apis.prompts import Prompts
 from otro_service.model import read_model
 from tests.audit.traces import differing, with_equal_counts
 

@@ -23,14 +23,15 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from otro import PoolSettings, SecretIds, Tokenizer
-from otro_attestation import keys, onboarding, wire
-from otro_attestation.tenants import SignedTenants, Tenant, Tenants
 from otro_audit.stretches import trace_requests
-from otro_service import pipeline as pipeline_module
+from otro_base import keys
+from otro_protocol import onboarding, wire
+from otro_protocol.tenants import SignedTenants, Tenant, Tenants
 from otro_service.engines import paced
+from otro_service.inference import pipeline as pipeline_module
+from otro_service.inference.prefill import Overlap
+from otro_service.local.simulated import serving_simulated
 from otro_service.model import read_model
-from otro_service.prefill import Overlap
-from otro_service.simulated import serving_simulated
 
 CONTEXT = 8192
 ANSWER_TOKENS = 24

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otro_attestation.gateway.replies import ReplyFormat, ReplyParser
+from otro_client.replies import ReplyFormat, ReplyParser
 
 TOOLS = frozenset(["f", "g"])
 QWEN = ReplyFormat(can_think=True, tools=TOOLS, tagged_calls=True)

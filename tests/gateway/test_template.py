@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otro_attestation.gateway import budget
-from otro_attestation.gateway.template import ChatTemplate, UnusableTemplateError
-from otro_attestation.wire import ApiError, ModelCard, Sampling
+from otro_client.templates import allowance
+from otro_client.templates.template import ChatTemplate, UnusableTemplateError
+from otro_protocol.wire import ApiError, ModelCard, Sampling
 from otro_service.model import read_model
 from tests.gateway.conversations import FAMILIES, conversations, render_as_transformers
 
@@ -167,7 +167,7 @@ def test_the_sandbox_refuses(source, reason):
 
 
 def test_an_endless_loop_runs_out_of_time(monkeypatch):
-    monkeypatch.setattr(budget, "SECONDS", 0.05)
+    monkeypatch.setattr(allowance, "SECONDS", 0.05)
     with pytest.raises(ApiError, match="ran for more than"):
         render("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}")
 
@@ -179,7 +179,7 @@ def test_an_unusable_template_is_refused_when_it_loads(source):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_the_largest_conversation_fits_the_budget(family_template, family):
+def test_the_largest_conversation_fits_the_allowance(family_template, family):
     template, _ = family_template(family)
     roles = ["user", "assistant"] * 2048
     rendering = template.render([{"role": role, "content": "word " * 200} for role in roles])

@@ -4,8 +4,8 @@ from operator import add
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otro_attestation.gateway.budget import budgeted
-from otro_attestation.gateway.traced import own, shadow, traced
+from otro_client.templates.allowance import within_allowance
+from otro_client.templates.traced import own, shadow, traced
 
 OPERATIONS = [
     lambda a, b: [a + b, "A" + a, a * 2, a[1:-1], a[::-1]],
@@ -22,7 +22,7 @@ mixed = st.lists(pieces, max_size=5).map(lambda parts: reduce(add, parts, traced
 
 @given(st.sampled_from(OPERATIONS), mixed, mixed)
 def test_operations_give_strs_result_and_keep_each_characters_origin(operation, a, b):
-    with budgeted():
+    with within_allowance():
         results = operation(a, b)
     assert results == operation(str.__str__(a), str.__str__(b))
     for result in results:

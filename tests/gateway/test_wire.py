@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otro_attestation import wire
-from otro_attestation.gateway.parameters import CompletionParameters
-from otro_attestation.gateway.prompts import Prompts
+from otro_client.apis.parameters import CompletionParameters
+from otro_client.apis.prompts import Prompts
+from otro_protocol import wire
 from tests.gateway.test_template import CARD
 
 
@@ -74,8 +74,8 @@ def test_a_damaged_request_is_refused(damage, code):
 @pytest.mark.parametrize(
     ("half", "forbidden"),
     [
-        ("otro_attestation.gateway.app", {"otro", "otro_service", "tokenizers", "numpy"}),
-        ("otro_service.app", {"jinja2", "otro_attestation.gateway.parameters"}),
+        ("otro_client.apis.app", {"otro.tokenizer", "otro_service", "tokenizers", "numpy"}),
+        ("otro_service.boot.serve", {"jinja2", "otro_client"}),
     ],
 )
 def test_each_half_imports_nothing_of_the_others_work(half, forbidden):

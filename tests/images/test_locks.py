@@ -7,7 +7,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from otro_attestation.errors import UnavailableError, UsageError
+from otro_base.errors import ToolError, UsageError
 from otro_images.builder import Builder
 from otro_images.fetch import fetch
 from otro_images.lock import Package, read_lock, write_lock
@@ -80,14 +80,14 @@ def test_a_download_is_kept(mirrored, tmp_path):
 
 
 def test_a_dropped_package_names_the_ways_out(mirrored, tmp_path):
-    with pytest.raises(UnavailableError, match=r"no longer has libc\+\+ 1:2.0~rc1") as raised:
+    with pytest.raises(ToolError, match=r"no longer has libc\+\+ 1:2.0~rc1") as raised:
         fetch([PACKAGE], tmp_path / "downloads", SETTINGS)
     assert all(way in raised.value.remedy for way in ("snapshot", "downloads", "make lock"))
 
 
 def test_a_download_with_another_hash_is_not_kept(mirrored, tmp_path):
     mirrored.write_bytes(b"Contents")
-    with pytest.raises(UnavailableError, match="does not have its locked SHA-256"):
+    with pytest.raises(ToolError, match="does not have its locked SHA-256"):
         fetch([PACKAGE], tmp_path / "downloads", SETTINGS)
     assert not list((tmp_path / "downloads").iterdir())
 
@@ -95,12 +95,12 @@ def test_a_download_with_another_hash_is_not_kept(mirrored, tmp_path):
 def test_a_missing_docker_or_daemon_is_named_with_its_remedy(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     builder = Builder([], tmp_path, "cache", tmp_path)
-    with pytest.raises(UnavailableError, match="docker is not installed") as raised:
+    with pytest.raises(ToolError, match="docker is not installed") as raised:
         builder.exists()
     assert "apt-get install docker.io" in raised.value.remedy
     (tmp_path / "docker").write_text("#!/bin/sh\necho Cannot connect to the daemon >&2; exit 1")
     (tmp_path / "docker").chmod(0o755)
-    with pytest.raises(UnavailableError, match="Cannot connect") as raised:
+    with pytest.raises(ToolError, match="Cannot connect") as raised:
         builder.exists()
     assert "systemctl start docker" in raised.value.remedy
 

@@ -2,10 +2,10 @@ import hashlib
 
 import pytest
 
-from otro_attestation import files
 from otro_attestation.boot.firmware import Firmware
-from otro_attestation.errors import UsageError
 from otro_attestation.simulator.boot import FIRMWARE, INITRD, KERNEL, SHAPE
+from otro_base import files
+from otro_base.errors import UsageError
 from otro_images.lock import Package
 from otro_images.manifest import complete
 from otro_images.model import PackedModel

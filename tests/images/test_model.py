@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 import pytest
 from typer.testing import CliRunner
 
-from otro_attestation.errors import UsageError
+from otro_base.errors import UsageError
 from otro_images import model
 from otro_images.cli import app
 from otro_images.erofs import write_erofs

@@ -18,22 +18,22 @@ import tokenizers
 
 from otro import Tokenizer
 from otro_attestation import simulator
-from otro_attestation.configuration import Configuration, Model
-from otro_attestation.errors import AttestationError, UnavailableError, UsageError
-from otro_attestation.gateway.server import listen
 from otro_attestation.signing import SignatureFile
+from otro_base.errors import AttestationError, UnavailableError, UsageError
 from otro_images.erofs import write_erofs
 from otro_images.verity import BLOCK, append_hash_tree
+from otro_protocol.configuration import Configuration, Model
+from otro_protocol.http.server import listen
 from otro_service.boot import prepare
 from otro_service.boot.activation import activate_with_collateral
 from otro_service.boot.broker import Brokered, answer_one
 from otro_service.boot.console import Console
 from otro_service.boot.known_answer import ANSWER, check_known_answer
-from otro_service.boot.machine import Machine
+from otro_service.boot.system import GuestSystem
 from otro_service.boot.volume import read_through, verity_table
 from otro_service.engines.paced import Pace, PacedEngine
+from otro_service.inference.pipeline import Pipeline
 from otro_service.model import read_model
-from otro_service.pipeline import Pipeline
 
 MODEL = Model(name="tiny", root_hash=bytes(range(32)))
 CONFIGURATION = Configuration(model=MODEL, operator_key=bytes(32)).to_bytes()
@@ -63,7 +63,7 @@ def machine(tmp_path):
         ITEM("release.json"): release,
     }
     put(tmp_path, files)
-    return Machine(tmp_path)
+    return GuestSystem(tmp_path)
 
 
 @pytest.fixture

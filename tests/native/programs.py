@@ -11,7 +11,7 @@ from pathlib import Path
 import tokenizers
 
 from otro import SecretText, spec
-from otro.pipeline import recognise
+from otro.stages import recognise
 from otro.tokenizer_file import read
 from tests.data import REPOSITORY
 from tests.tokenizer import generated

@@ -11,14 +11,14 @@ import openai
 from cryptography import x509
 from typer.testing import CliRunner
 
-from otro_attestation import onboarding
-from otro_attestation.cli import app
-from otro_attestation.client import Transport
-from otro_attestation.client.profile import load_key
-from otro_attestation.client.proxy import serving_proxy
-from otro_attestation.gateway.server import listen
-from otro_service.pipeline import Pipeline
-from otro_service.simulated import serving_simulated
+from otro_client import Transport
+from otro_client.cli import app
+from otro_client.proxy import serving_proxy
+from otro_client.session.profile import load_key
+from otro_protocol import onboarding
+from otro_protocol.http.server import listen
+from otro_service.inference.pipeline import Pipeline
+from otro_service.local.simulated import serving_simulated
 from tests.service.servers import client_for, in_thread
 
 

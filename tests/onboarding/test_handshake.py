@@ -6,11 +6,11 @@ import ssl
 import openai
 import pytest
 
-from otro_attestation import onboarding, wire
-from otro_attestation.client import attesting
-from otro_attestation.gateway.parameters import CompletionParameters
-from otro_attestation.gateway.prompts import Prompts
-from otro_service import admission
+from otro_client.apis.parameters import CompletionParameters
+from otro_client.apis.prompts import Prompts
+from otro_client.session import attesting
+from otro_protocol import onboarding, wire
+from otro_service.tenancy import admission
 from otro_service.tls import new_identity
 from tests.onboarding.site import Relay, any_key, complete, otro
 

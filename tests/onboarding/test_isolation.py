@@ -9,13 +9,13 @@ from pathlib import Path
 import openai
 import pytest
 
-from otro_attestation import onboarding, wire
-from otro_attestation.client import AsyncTransport
-from otro_attestation.client.profile import load_key
-from otro_attestation.gateway import server, streaming
-from otro_attestation.tenants import Limits
-from otro_service import quotas
-from otro_service.quotas import WINDOW_BYTES, Quota
+from otro_client import AsyncTransport
+from otro_client.session.profile import load_key
+from otro_protocol import onboarding, wire
+from otro_protocol.http import server, streaming
+from otro_protocol.tenants import Limits
+from otro_service.tenancy import quotas
+from otro_service.tenancy.quotas import WINDOW_BYTES, Quota
 from tests.onboarding.site import complete, otro
 from tests.service.servers import user, wait_until
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import openai
 import pytest
 
-from otro_attestation import onboarding, wire
 from otro_attestation.bundle import Bundle
 from otro_attestation.collateral.sample import Sample
-from otro_attestation.errors import UnavailableError
 from otro_attestation.simulator import Simulator, rehearsal
-from otro_attestation.tenants import SignedTenants
+from otro_base.errors import UnavailableError
+from otro_protocol import onboarding, wire
+from otro_protocol.tenants import SignedTenants
 from otro_service import evidence
 from tests.onboarding.site import complete, otro
 from tests.service.servers import wait_until

@@ -9,9 +9,9 @@ import httpx
 import openai
 import pytest
 
-from otro_attestation.client import AsyncTransport, Transport
-from otro_attestation.gateway.server import listen
-from otro_service.prefill import Overlap
+from otro_client import AsyncTransport, Transport
+from otro_protocol.http.server import listen
+from otro_service.inference.prefill import Overlap
 from tests.onboarding.site import complete, otro
 from tests.service.servers import user, wait_until
 

@@ -18,8 +18,8 @@ from otro_attestation.signing import SignedRelease
 from otro_attestation.simulator import SHAPE, Simulator
 from otro_service.attested import serving_attested
 from otro_service.engines.paced import Pace, PacedEngine
+from otro_service.inference.pipeline import Pipeline
 from otro_service.model import read_model
-from otro_service.pipeline import Pipeline
 
 REFUSAL = "otro: refused: the known-answer test failed"
 STEP_SECONDS = 0.02

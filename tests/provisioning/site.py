@@ -17,10 +17,10 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from otro_attestation import cli as attestation
 from otro_attestation import simulator
-from otro_attestation.client import Transport
 from otro_attestation.release import Release
+from otro_client import Transport
+from otro_client import cli as attestation
 from otro_provisioning import cli as provisioning
 
 MODEL_HASH = "ab" * 32

@@ -14,8 +14,9 @@ from pathlib import Path
 import openai
 import pytest
 
-from otro_attestation import files, simulator
+from otro_attestation import simulator
 from otro_attestation.boot.shape import Shape
+from otro_base import files
 from tests.provisioning import virsh
 from tests.provisioning.site import (
     add_tenant,

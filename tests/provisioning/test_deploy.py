@@ -10,7 +10,7 @@ import pytest
 from lxml import etree
 
 from otro_attestation import simulator
-from otro_attestation.errors import UsageError
+from otro_base.errors import UsageError
 from otro_images.mirrors import mirror
 from otro_images.settings import read_settings
 from otro_provisioning import rehearsal_model

@@ -13,7 +13,8 @@ import pytest
 from otro_attestation import guest, simulator
 from otro_attestation.collateral import Collateral
 from otro_attestation.collateral.cache import Archive, Entry
-from otro_attestation.errors import Reason, UnavailableError
+from otro_base.errors import UnavailableError
+from otro_base.reasons import Reason
 from otro_provisioning.host import keeper
 from otro_provisioning.host.collateral import RETRY, CollateralSupply
 from otro_provisioning.host.messages import Vendors as VendorSettings

@@ -9,8 +9,9 @@ import openai
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from otro_attestation.drain import DrainOrder
-from otro_attestation.errors import Reason, RefusedError, UnavailableError
+from otro_base.errors import RefusedError, UnavailableError
+from otro_base.reasons import Reason
+from otro_protocol.drain import DrainOrder
 from otro_provisioning import status
 from otro_provisioning.host.messages import Request
 from tests.provisioning.guest import STEP_SECONDS

@@ -14,9 +14,9 @@ from types import SimpleNamespace
 
 import openai
 
-from otro_attestation.gateway.server import listen
-from otro_service.local import serving_both_halves
-from otro_service.pipeline import Pipeline
+from otro_protocol.http.server import listen
+from otro_service.inference.pipeline import Pipeline
+from otro_service.local.unattested import serving_both_halves
 
 
 def client_for(url):

@@ -8,7 +8,7 @@ import httpx
 import openai
 import pytest
 
-from otro_attestation import wire
+from otro_protocol import wire
 from tests.service.servers import service, user
 
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from otro import SecretText, Tokenizer
-from otro_attestation import wire
-from otro_attestation.gateway.template import ChatTemplate
+from otro_client.templates.template import ChatTemplate
+from otro_protocol import wire
 from otro_service.model import read_model
 from tests.data import data_path
 from tests.gateway.conversations import FAMILIES, conversations, render_as_transformers

@@ -11,7 +11,7 @@ import openai
 import psutil
 import pytest
 
-from otro_attestation.gateway.server import listen
+from otro_protocol.http.server import listen
 from otro_service import startup
 from otro_service.model import StartError
 from tests.service.servers import command, user, wait_until

@@ -13,7 +13,7 @@ import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from otro import SecretIds
-from otro_attestation.wire import ApiError, Sampling
+from otro_protocol.wire import ApiError, Sampling
 from otro_service.engines import Job
 from otro_service.engines.embedded import PREFILL_TOKENS_A_STEP, EmbeddedEngine
 from otro_service.engines.sampler import Sampler

@@ -7,11 +7,11 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from otro_attestation import wire
-from otro_attestation.gateway.parameters import CompletionParameters
-from otro_attestation.gateway.prompts import Prompts
-from otro_attestation.gateway.server import listen, serving
-from otro_service.app import create_guest
+from otro_client.apis.parameters import CompletionParameters
+from otro_client.apis.prompts import Prompts
+from otro_protocol import wire
+from otro_protocol.http.server import listen, serving
+from otro_service.routes.common import create_guest
 from tests.service.servers import in_thread
 
 

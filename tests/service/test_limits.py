@@ -9,8 +9,8 @@ import httpx
 import openai
 import pytest
 
-from otro_attestation.gateway import server, streaming
-from otro_attestation.gateway.parameters import MAX_BODY_BYTES, MAX_NESTING
+from otro_client.apis.parameters import MAX_BODY_BYTES, MAX_NESTING
+from otro_protocol.http import server, streaming
 from tests.service.conftest import CONTEXT
 from tests.service.servers import user, wait_until
 

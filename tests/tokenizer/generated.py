@@ -10,7 +10,7 @@ from functools import cache
 
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from otro.pipeline import MARKER
+from otro.stages import MARKER
 
 PIECES = [
     *"aaeelstrvmdSLT\u017f",

@@ -9,9 +9,9 @@ from contextlib import aclosing
 import pytest
 
 from otro import SecretText
-from otro_attestation.wire import Sampling
+from otro_protocol.wire import Sampling
 from otro_service.engines import Job
-from otro_service.prefill import Overlap, Prefill
+from otro_service.inference.prefill import Overlap, Prefill
 
 CONTEXT = 2048
 CHUNK = 256

@@ -3,7 +3,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from otro_service.cli import app
+from otro_service.local.cli import app
 from tests.tuning.test_engines import save_tiny
 
 

@@ -3,10 +3,10 @@ import asyncio
 import pytest
 
 from otro import SecretIds, SecretText, TextRefusedError
-from otro_attestation.wire import ApiError
+from otro_protocol.wire import ApiError
 from otro_service.engines import Job
 from otro_service.engines.paced import Pace, PacedEngine
-from otro_service.prefill import Overlap, Prefill
+from otro_service.inference.prefill import Overlap, Prefill
 from tests.tuning.overlap import CHECKS, CONTEXT, Watched, answer, encode, text
 
 OPTIONS = {"cache_salt": b"salt", "add_special_tokens": True, "may_overlap": True}
@@ -115,7 +115,7 @@ def test_an_engine_that_dies_on_a_prefix_fails_the_request(tokenizer, engine):
 
 def test_only_time_without_a_prefix_counts_as_waiting(tokenizer, monkeypatch):
     now = [0]
-    monkeypatch.setattr("otro_service.prefill.perf_counter", lambda: now[0])
+    monkeypatch.setattr("otro_service.inference.prefill.perf_counter", lambda: now[0])
 
     async def a_second_each(work):
         now[0] += 1

@@ -8,8 +8,8 @@ from prometheus_client import CollectorRegistry
 
 from otro import Tokenizer
 from otro_service.engines.paced import Pace, PacedEngine
+from otro_service.inference.prefill import Prefill
 from otro_service.model import StartError
-from otro_service.prefill import Prefill
 from otro_service.tuning import Budget, TuningCollector, autotune
 from otro_service.tuning.measure import measure_engine
 from tests.tuning.overlap import CONTEXT, Watched, text

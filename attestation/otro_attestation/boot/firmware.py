@@ -11,7 +11,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from otro_attestation.boot.log import sha384
-from otro_attestation.errors import UsageError
+from otro_base.errors import UsageError
 
 FOOTER_GUID = UUID("96b582de-1fb2-45f7-baea-a366c55a082d").bytes_le
 METADATA_GUID = UUID("e47a6535-984a-4798-865e-4685a7bf8ec2").bytes_le

@@ -5,7 +5,7 @@ import struct
 
 from otro_attestation.boot.firmware import low_memory
 from otro_attestation.boot.log import sha384
-from otro_attestation.errors import UsageError
+from otro_base.errors import UsageError
 
 _PE32_PLUS = 0x20B
 _CERTIFICATE_DIRECTORY = 4

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from otro_attestation.binary import Reader
-from otro_attestation.errors import Reason, RefusedError
+from otro_base.errors import RefusedError
+from otro_base.reasons import Reason
 
 MAX_LOG_BYTES = 1 << 20
 MAX_EVENTS = 4096

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from uuid import UUID
 
 from otro_attestation.boot.log import Event, replay, sha384
-from otro_attestation.errors import Reason, RefusedError
+from otro_base.errors import RefusedError
+from otro_base.reasons import Reason
 
 _GLOBAL = UUID("8be4df61-93ca-11d2-aa0d-00e098032b8c")
 _IMAGE_SECURITY = UUID("d719b2cb-3d3a-4596-a3bc-dad00e67656f")

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from otro_attestation.boot.log import parse_log, sha384
-from otro_attestation.errors import UsageError
-from otro_attestation.schema import Document, Hex, Name, Sha384
+from otro_base.errors import UsageError
+from otro_base.schema import Document, Hex, Name, Sha384
 
 _FIRST_ACPI_EVENT, _FIRST_BOOT_VARIABLE = 8, 12
 

@@ -8,8 +8,9 @@ from cryptography import x509
 from cryptography.x509 import ocsp
 from pydantic import ConfigDict, Field
 
-from otro_attestation.errors import Reason, RefusedError, refusing
-from otro_attestation.schema import Base64, Document, Hex, Signature64
+from otro_base.errors import RefusedError, refusing
+from otro_base.reasons import Reason
+from otro_base.schema import Base64, Document, Hex, Signature64
 
 __all__ = ["Collateral", "IntelCollateral"]
 

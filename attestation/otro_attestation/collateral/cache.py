@@ -5,12 +5,12 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
-from otro_attestation import files
 from otro_attestation.collateral import Collateral
 from otro_attestation.collateral.fetch import Services
 from otro_attestation.collateral.sample import Sample
-from otro_attestation.errors import AttestationError, UnavailableError, UsageError
-from otro_attestation.schema import Document
+from otro_base import files
+from otro_base.errors import AttestationError, UnavailableError, UsageError
+from otro_base.schema import Document
 
 __all__ = ["Archive", "Cache", "Entry"]
 

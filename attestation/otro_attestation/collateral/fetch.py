@@ -19,10 +19,10 @@ from cryptography.x509 import ocsp
 from otro_attestation.certificates import Chain
 from otro_attestation.collateral import Collateral, IntelCollateral
 from otro_attestation.collateral.sample import Sample
-from otro_attestation.errors import RefusedError, UnavailableError, UsageError
 from otro_attestation.gpu.revocation import request_for
 from otro_attestation.gpu.rim import authenticate_rim
 from otro_attestation.tdx.quote import Quote, parse_quote
+from otro_base.errors import RefusedError, UnavailableError, UsageError
 
 __all__ = ["Services"]
 

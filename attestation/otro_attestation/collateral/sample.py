@@ -11,14 +11,15 @@ from pydantic import ConfigDict
 from otro_attestation.bundle import GpuEvidence
 from otro_attestation.certificates import fingerprint
 from otro_attestation.collateral import Collateral
-from otro_attestation.errors import Reason, RefusedError
 from otro_attestation.gpu.device import Device, authenticate_device
 from otro_attestation.gpu.revocation import check_revocation
 from otro_attestation.gpu.rim import authenticate_rim
 from otro_attestation.roots import SIMULATED_ROOTS, VENDOR_ROOTS, Roots
-from otro_attestation.schema import Base64, Document
 from otro_attestation.tdx.authenticate import authenticate_quote
 from otro_attestation.tdx.quote import parse_quote
+from otro_base.errors import RefusedError
+from otro_base.reasons import Reason
+from otro_base.schema import Base64, Document
 
 # Authentic collateral that condemns the machine must reach tenants, not be thrown away.
 _BAD_NEWS = {

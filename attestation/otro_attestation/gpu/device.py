@@ -9,8 +9,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
 
 from otro_attestation.certificates import Chain, common_name, ecdsa_key, load_chain, verify_chain
-from otro_attestation.errors import Reason, RefusedError, refusing
 from otro_attestation.gpu.report import Opaque, Report, parse_report
+from otro_base.errors import RefusedError, refusing
+from otro_base.reasons import Reason
 
 DICE_FWID = x509.ObjectIdentifier("2.23.133.5.4.1")
 # The extension ends with the FWID: SEQUENCE { OID sha384, OCTET STRING (48) }.

@@ -6,7 +6,8 @@ driver and the TDX quote covers the result.
 
 from dataclasses import dataclass
 
-from otro_attestation.errors import Reason, RefusedError
+from otro_base.errors import RefusedError
+from otro_base.reasons import Reason
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 
 import pynvml  # type: ignore[import-untyped]
 
-from otro_attestation.errors import Reason, RefusedError, UnavailableError
 from otro_attestation.gpu.mode import GpuMode
+from otro_base.errors import RefusedError, UnavailableError
+from otro_base.reasons import Reason
 
 _REMEDY = "Check that the GPU is in CC mode, the driver is loaded and nvidia-persistenced runs."
 

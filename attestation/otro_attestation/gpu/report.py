@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from otro_attestation.binary import Reader
-from otro_attestation.errors import Reason, RefusedError
+from otro_base.errors import RefusedError
+from otro_base.reasons import Reason
 
 MAX_REPORT_BYTES = 8 << 10
 

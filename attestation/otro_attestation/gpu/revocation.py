@@ -11,7 +11,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509 import ocsp
 
 from otro_attestation.certificates import Chain, check_dates, common_name, ecdsa_key
-from otro_attestation.errors import Reason, RefusedError, refusing
+from otro_base.errors import RefusedError, refusing
+from otro_base.reasons import Reason
 
 MAX_RESPONSE_BYTES = 16 << 10
 

@@ -10,8 +10,9 @@ from signxml.algorithms import DigestAlgorithm, SignatureMethod
 from signxml.verifier import SignatureConfiguration, VerifyResult, XMLVerifier
 
 from otro_attestation.certificates import Chain, verify_chain
-from otro_attestation.errors import Reason, RefusedError, refusing
 from otro_attestation.gpu.report import Report
+from otro_base.errors import RefusedError, refusing
+from otro_base.reasons import Reason
 
 MAX_RIM_BYTES = 128 << 10
 

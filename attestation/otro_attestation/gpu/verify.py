@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from otro_attestation.checklist import Checklist
-from otro_attestation.errors import Reason, RefusedError
 from otro_attestation.gpu.device import Device, authenticate_device, check_firmware_id
 from otro_attestation.gpu.report import Report
 from otro_attestation.gpu.revocation import check_revocation
 from otro_attestation.gpu.rim import Rim, authenticate_rim, claimed_version
 from otro_attestation.policy import Policy
 from otro_attestation.roots import Roots
+from otro_base.errors import RefusedError
+from otro_base.reasons import Reason
 
 
 def verify_gpu(

@@ -17,8 +17,9 @@ from otro_attestation.certificates import (
     verify_chain,
 )
 from otro_attestation.collateral import IntelCollateral
-from otro_attestation.errors import Reason, RefusedError, refusing
 from otro_attestation.tdx.quote import Quote
+from otro_base.errors import RefusedError, refusing
+from otro_base.reasons import Reason
 
 TCB_SIGNER = "Intel SGX TCB Signing"
 

@@ -6,7 +6,8 @@ import dcap_qvl  # type: ignore[import-untyped]
 
 from otro_attestation.binary import Reader
 from otro_attestation.certificates import Chain, load_chain
-from otro_attestation.errors import Reason, RefusedError, refusing
+from otro_base.errors import RefusedError, refusing
+from otro_base.reasons import Reason
 
 MAX_QUOTE_BYTES = 32 << 10
 

@@ -4,7 +4,7 @@ import secrets
 from pathlib import Path
 
 from otro_attestation.boot.log import parse_log
-from otro_attestation.errors import UnavailableError
+from otro_base.errors import UnavailableError
 
 REPORTS = Path("/sys/kernel/config/tsm/report")
 BOOT_LOG = Path("/sys/firmware/acpi/tables/data/CCEL")

@@ -4,11 +4,12 @@ from datetime import UTC, datetime
 
 from otro_attestation.checklist import Checklist
 from otro_attestation.collateral import IntelCollateral
-from otro_attestation.errors import Reason, RefusedError
 from otro_attestation.policy import Policy
 from otro_attestation.roots import Roots
 from otro_attestation.tdx.authenticate import Platform, authenticate_quote
 from otro_attestation.tdx.quote import Quote
+from otro_base.errors import RefusedError
+from otro_base.reasons import Reason
 
 SEPT_VE_DISABLE = 1 << 28
 # LASS, PKS and Key Locker give the guest more protection and the host nothing.

@@ -8,7 +8,7 @@ import re
 import shlex
 import struct
 
-from otro_attestation.errors import UnavailableError
+from otro_base.errors import UnavailableError
 from otro_provisioning.host.machines import Machines
 
 _FILES = (b"etc/table-loader", b"etc/acpi/rsdp", b"etc/acpi/tables")

@@ -5,11 +5,11 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from otro_attestation import files
 from otro_attestation.collateral.cache import MAX_ARCHIVE_BYTES, Archive, Cache
 from otro_attestation.collateral.fetch import Services
 from otro_attestation.collateral.sample import Sample
-from otro_attestation.errors import AttestationError, UnavailableError
+from otro_base import files
+from otro_base.errors import AdvisedError, UnavailableError
 from otro_provisioning.host.messages import Vendors
 from otro_provisioning.operator_port import OperatorPort
 
@@ -22,7 +22,7 @@ class CollateralSupply:
         self._services = _services(vendors) if vendors else None
         self._lock = threading.Lock()
         self._imported = 0
-        self._attempts: dict[str, tuple[datetime, AttestationError | None]] = {}
+        self._attempts: dict[str, tuple[datetime, AdvisedError | None]] = {}
 
     def supply(self, port: OperatorPort, held_until: datetime | None, now: datetime) -> None:
         """Hands in whatever outlasts what the guest holds, and then raises if a fetch failed."""
@@ -45,12 +45,12 @@ class CollateralSupply:
             self._imported = stamp
             for entry in files.load(Archive, self._archive, MAX_ARCHIVE_BYTES).entries:
                 # It may hold expired entries, of machines that are long gone.
-                with suppress(AttestationError):
+                with suppress(AdvisedError):
                     self._cache.adopt(entry, now)
 
-    def _refresh(self, sample: Sample, now: datetime) -> AttestationError | None:
+    def _refresh(self, sample: Sample, now: datetime) -> AdvisedError | None:
         key = sample.key(now)
-        with suppress(AttestationError):
+        with suppress(AdvisedError):
             if not self._cache.entry(key).is_due(now):
                 return None
         tried, failure = self._attempts.get(key, (now - RETRY, None))
@@ -58,7 +58,7 @@ class CollateralSupply:
             try:
                 self._cache.fetch(sample, self._services, now)
                 failure = None
-            except AttestationError as error:
+            except AdvisedError as error:
                 failure = error
             self._attempts[key] = now, failure
         return failure

@@ -11,11 +11,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from otro_attestation import files
-from otro_attestation.errors import AttestationError, UnavailableError
+from otro_base import files
+from otro_base.errors import AdvisedError, UnavailableError
 from otro_provisioning.host.collateral import CollateralSupply
 from otro_provisioning.host.machines import Machines
-from otro_provisioning.host.messages import KeeperSettings, Record
+from otro_provisioning.host.messages import KeeperSettings, ReplicaState
 from otro_provisioning.host.tenants import NewestTenants
 from otro_provisioning.operator_port import OperatorPort, Status
 
@@ -73,7 +73,7 @@ class Watch:
         self._delay = RESTART_SECONDS
         self._restart_at: float | None = None
         self._collateral_due = 0.0
-        self._collateral_problem: AttestationError | None = None
+        self._collateral_problem: AdvisedError | None = None
         self._started: int | None = None
         self._began = self._hung_at = 0.0
 
@@ -82,7 +82,7 @@ class Watch:
             try:
                 self.tick(time.monotonic())
                 problem = self._collateral_problem
-            except AttestationError as error:
+            except AdvisedError as error:
                 problem = error
             if self._machines.note(self._name, problem) and problem:
                 log.warning("%s: %s", self._name, problem.detail)
@@ -120,7 +120,7 @@ class Watch:
             self._started, self._began, self._restart_at = started, now, None
             self._hung_at = now + self._keeper.settings.boot_seconds
 
-    def _revive(self, record: Record, now: float) -> None:
+    def _revive(self, record: ReplicaState, now: float) -> None:
         if not record.is_admitted:
             return  # A deployment is trying it, and reads why it stopped.
         if self._machines.is_running(self._name):
@@ -156,5 +156,5 @@ class Watch:
         try:
             self._keeper.collateral.supply(port, held_until, datetime.now(UTC))
             self._collateral_problem = None
-        except AttestationError as error:
+        except AdvisedError as error:
             self._collateral_problem = error

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from otro_attestation import files
-from otro_attestation.errors import AttestationError, UnavailableError
-from otro_provisioning.host.messages import Machine, Record, Revision
+from otro_base import files
+from otro_base.errors import AdvisedError, UnavailableError
+from otro_provisioning.host.messages import Machine, ReplicaState, Revision
 from otro_provisioning.ledger import Ledger
 from otro_provisioning.operator_port import OperatorPort
 
@@ -32,15 +32,15 @@ class Machines:
     def names(self) -> list[str]:
         return sorted(path.stem for path in self.folder.glob("replicas/*.json"))
 
-    def record(self, name: str) -> Record | None:
+    def record(self, name: str) -> ReplicaState | None:
         path = self.path(name, "json")
-        return files.load(Record, path) if path.exists() else None
+        return files.load(ReplicaState, path) if path.exists() else None
 
     def path(self, name: str, suffix: str) -> Path:
         return self.folder / "replicas" / f"{name}.{suffix}"
 
     @contextmanager
-    def locked(self, name: str) -> Iterator[Record | None]:
+    def locked(self, name: str) -> Iterator[ReplicaState | None]:
         """Keeps the keeper and a deployment from acting on one replica at once."""
         with self.path(name, "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -50,13 +50,13 @@ class Machines:
         with self.locked(revision.replica) as record:
             if record:
                 self.stop(record.current)
-            self._save(Record(current=revision, good=record.good if record else None))
+            self._save(ReplicaState(current=revision, good=record.good if record else None))
             self.start(revision)
 
     def admit(self, name: str) -> None:
         with self.locked(name) as record:
             if record:
-                self._save(Record(current=record.current, good=record.current))
+                self._save(ReplicaState(current=record.current, good=record.current))
 
     def retire(self, name: str) -> None:
         with self.locked(name) as record:
@@ -97,7 +97,7 @@ class Machines:
             return tuple(lines[-_CONSOLE_LINES:])
         return ()
 
-    def note(self, name: str, error: AttestationError | None) -> bool:
+    def note(self, name: str, error: AdvisedError | None) -> bool:
         """Keeps the keeper's latest failure, and says whether it is news."""
         problem = f"{error.detail}. {error.remedy}" if error else None
         if problem == self._problem(name):
@@ -136,5 +136,5 @@ class Machines:
             return self.path(name, "problem").read_text()
         return None
 
-    def _save(self, record: Record) -> None:
+    def _save(self, record: ReplicaState) -> None:
         files.write(self.path(record.current.replica, "json"), record.to_bytes())

@@ -5,7 +5,7 @@ import logging
 import sys
 from pathlib import Path
 
-from otro_attestation.errors import AttestationError
+from otro_base.errors import AdvisedError
 from otro_provisioning.host.acpi import read_acpi
 from otro_provisioning.host.keeper import Keeper, keeper_runs
 from otro_provisioning.host.machines import Machines
@@ -43,5 +43,5 @@ def main() -> None:
             Keeper(machines).run()
         else:
             print(answer(machines, Request.model_validate_json(sys.stdin.read())).model_dump_json())
-    except AttestationError as error:
+    except AdvisedError as error:
         raise SystemExit(f"{error.detail}. {error.remedy}") from None

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from otro_attestation.configuration import Configuration
-from otro_attestation.schema import Base64, Bytes32, Document, Sha256
+from otro_base.schema import Base64, Bytes32, Document, Sha256
+from otro_protocol.configuration import Configuration
 from otro_provisioning.ledger import Row
 
 
@@ -25,7 +25,7 @@ class Revision(Document):
     operator_url: str
 
 
-class Record(Document):
+class ReplicaState(Document):
     version: Literal[1] = 1
     current: Revision
     # The last revision that passed attestation here.
@@ -68,7 +68,7 @@ class Request(Document):
 
 
 class Machine(Document):
-    record: Record
+    record: ReplicaState
     running: bool
     # OTRO's own lines of the present or the last boot.
     console: tuple[str, ...]

@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from otro_attestation import files
-from otro_attestation.errors import AttestationError, Reason
-from otro_attestation.tenants import SignedTenants
+from otro_base import files
+from otro_base.errors import AdvisedError
+from otro_base.reasons import Reason
+from otro_protocol.tenants import SignedTenants
 from otro_provisioning.operator_port import OperatorPort
 
 _PEER_SECONDS = 3
@@ -19,7 +20,7 @@ class NewestTenants:
         self.serial, self.signed = 0, b""
         self._kept, self._shipped = folder / "tenants.newest.json", folder / "tenants.signed.json"
         self._operator_key, self._lock = operator_key, threading.Lock()
-        with suppress(AttestationError):
+        with suppress(AdvisedError):
             self._offer(files.read(self._kept))
 
     def read_shipped(self) -> None:
@@ -32,7 +33,7 @@ class NewestTenants:
 
     def _ask_one(self, url: str) -> None:
         port = OperatorPort(url, _PEER_SECONDS)
-        with suppress(AttestationError):
+        with suppress(AdvisedError):
             if (port.status().tenants_serial or 0) > self.serial:
                 self._offer(port.get("tenants"))
 

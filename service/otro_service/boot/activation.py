@@ -8,11 +8,12 @@ from fastapi import Request, Response
 
 from otro_attestation import guest
 from otro_attestation.collateral import Collateral
-from otro_attestation.errors import AttestationError, Reason
-from otro_attestation.gateway.server import serving
-from otro_attestation.gateway.streaming import new_app, read_body
-from otro_attestation.schema import MAX_DOCUMENT_BYTES
-from otro_attestation.wire import ApiError
+from otro_base.errors import AttestationError
+from otro_base.reasons import Reason
+from otro_base.schema import MAX_DOCUMENT_BYTES
+from otro_protocol.http.server import serving
+from otro_protocol.http.streaming import new_app, read_body
+from otro_protocol.wire import ApiError
 from otro_service.boot.console import Console
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from otro_attestation.bundle import GpuEvidence
-from otro_attestation.errors import AttestationError, Reason, UnavailableError
 from otro_attestation.guest import Hardware, Source
 from otro_attestation.roots import VENDOR_ROOTS
-from otro_attestation.schema import MAX_DOCUMENT_BYTES, Base64, Document
+from otro_base.errors import AttestationError, UnavailableError
+from otro_base.reasons import Reason
+from otro_base.schema import MAX_DOCUMENT_BYTES, Base64, Document
 from otro_service.boot.console import Console
 
 SOCKET = Path("/run/otro-evidence.socket")

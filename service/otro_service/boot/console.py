@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self, TextIO
 
-from otro_attestation.errors import AttestationError
+from otro_base.errors import AdvisedError
 
 _MAX_LINE = 900
 _MAX_OUTPUT_SEARCHED = 1 << 16
@@ -59,7 +59,7 @@ class Console:
         except Exception as error:
             if self._has_tenants:
                 self.say(f"failed: {type(error).__name__}")
-            elif isinstance(error, AttestationError):
+            elif isinstance(error, AdvisedError):
                 self.say(f"refused: {error.detail}. {error.remedy}")
             else:
                 self._say_last_printed_error()

@@ -4,9 +4,9 @@ An engine that misjudges CC mode has been seen to answer with garbage, and to re
 Any working language model continues a long repetition, so one question suits them all.
 """
 
-from otro_attestation import wire
-from otro_attestation.errors import UnavailableError
-from otro_service.pipeline import Pipeline
+from otro_base.errors import UnavailableError
+from otro_protocol import wire
+from otro_service.inference.pipeline import Pipeline
 
 ANSWER = " red green blue white"
 PROMPT = ANSWER * 12

@@ -6,16 +6,17 @@ from datetime import UTC, datetime
 
 from otro_attestation import guest
 from otro_attestation.collateral import Collateral
-from otro_attestation.configuration import Configuration
-from otro_attestation.errors import Reason, UnavailableError
 from otro_attestation.simulator import Simulator
+from otro_base.errors import UnavailableError
+from otro_base.reasons import Reason
+from otro_protocol.configuration import Configuration
 from otro_service.attested import serving_attested
 from otro_service.boot.activation import activate_with_collateral
 from otro_service.boot.broker import Brokered
 from otro_service.boot.console import Console
 from otro_service.boot.known_answer import check_known_answer
-from otro_service.boot.machine import Machine
-from otro_service.pipeline import Pipeline
+from otro_service.boot.system import GuestSystem
+from otro_service.inference.pipeline import Pipeline
 from otro_service.startup import loaded
 
 # The firewall opens these two.
@@ -24,30 +25,30 @@ _ADDRESS = "10.0.2.15"
 
 
 def main(console: Console) -> None:
-    machine = Machine()
-    configuration = Configuration.parse(machine.configuration(), Reason.CONFIGURATION_MALFORMED)
+    system = GuestSystem()
+    configuration = Configuration.parse(system.configuration(), Reason.CONFIGURATION_MALFORMED)
     console.say("Verifying the GPU")
-    source, collateral = _activate_gpu(machine, console)
+    source, collateral = _activate_gpu(system, console)
     with loaded(
-        str(machine.model),
-        engine_name="embedded" if machine.is_rehearsal else "vllm",
+        str(system.model),
+        engine_name="embedded" if system.is_rehearsal else "vllm",
         served_name=configuration.model.name,
         context_length=configuration.context_length,
         progress=console.step,
     ) as pipeline:
-        asyncio.run(_serve(machine, pipeline, source, collateral, console))
+        asyncio.run(_serve(system, pipeline, source, collateral, console))
 
 
-def _activate_gpu(machine: Machine, console: Console) -> tuple[guest.Source, Collateral]:
-    if not machine.is_rehearsal:
+def _activate_gpu(system: GuestSystem, console: Console) -> tuple[guest.Source, Collateral]:
+    if not system.is_rehearsal:
         source = Brokered()
         return source, asyncio.run(
             activate_with_collateral(source, _listen(OPERATOR_PORT), console)
         )
     simulator = Simulator.booted(
-        kernel=(machine.checked / "kernel").read_bytes(),
-        initrd=(machine.checked / "initrd").read_bytes(),
-        command_line=machine.command_line(),
+        kernel=(system.checked / "kernel").read_bytes(),
+        initrd=(system.checked / "initrd").read_bytes(),
+        command_line=system.command_line(),
     )
     now = datetime.now(UTC)
     collateral = simulator.collateral(now)
@@ -56,7 +57,7 @@ def _activate_gpu(machine: Machine, console: Console) -> tuple[guest.Source, Col
 
 
 async def _serve(
-    machine: Machine,
+    system: GuestSystem,
     pipeline: Pipeline,
     source: guest.Source,
     collateral: Collateral,
@@ -67,9 +68,9 @@ async def _serve(
     console.say("Tuning the tokenizer, if the configuration gives it a budget")
     async with serving_attested(
         pipeline,
-        configuration=machine.configuration(),
+        configuration=system.configuration(),
         source=source,
-        release=machine.release(),
+        release=system.release(),
         tenant_listener=_listen(TENANT_PORT),
         operator_listener=_listen(OPERATOR_PORT),
         collateral=collateral,

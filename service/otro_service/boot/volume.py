@@ -4,8 +4,8 @@ import struct
 from bisect import bisect_left
 from pathlib import Path
 
-from otro_attestation.errors import UsageError
-from otro_service.boot.machine import Machine, run
+from otro_base.errors import UsageError
+from otro_service.boot.system import GuestSystem, run
 
 _SERIAL = "otro-model"
 _BLOCK, _SECTOR, _HASHES_A_BLOCK = 4096, 512, 128
@@ -13,23 +13,23 @@ _EROFS_BLOCKS = struct.Struct("<1060xI")
 _REMEDY = "Attach the volume whose root hash the configuration names, or pack it again."
 
 
-def open_model(machine: Machine, root_hash: bytes) -> None:
-    table = verity_table(machine, root_hash)
+def open_model(system: GuestSystem, root_hash: bytes) -> None:
+    table = verity_table(system, root_hash)
     _dmsetup("create", "model", "--readonly", "--table", table)
     _dmsetup("mknodes", "model")
-    device = machine.root / "dev/mapper/model"
+    device = system.root / "dev/mapper/model"
     read_through(device)
     # Libraries fall back on defaults if they can't read a file, and the host could choose which.
     fatal = f"{table} 2 panic_on_corruption panic_on_error"
     _dmsetup("reload", "model", "--readonly", "--table", fatal)
     _dmsetup("resume", "model")
     options = "ro,nosuid,nodev,noexec"
-    run("mount", "-t", "erofs", "-o", options, device, machine.model, remedy=_REMEDY)
+    run("mount", "-t", "erofs", "-o", options, device, system.model, remedy=_REMEDY)
 
 
-def verity_table(machine: Machine, root_hash: bytes) -> str:
+def verity_table(system: GuestSystem, root_hash: bytes) -> str:
     """The disk's size alone says where the data ends and the hash tree begins."""
-    serials = machine.root.glob("sys/block/vd*/serial")
+    serials = system.root.glob("sys/block/vd*/serial")
     disks = [path.parent for path in serials if path.read_bytes() == _SERIAL.encode()]
     if len(disks) != 1:
         raise UsageError(f"the guest has {len(disks)} virtio disks named {_SERIAL}", _REMEDY)

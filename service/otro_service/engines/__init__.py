@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from otro import SecretIds
-from otro_attestation.wire import ApiError, Sampling
+from otro_protocol.wire import ApiError, Sampling
 
 
 class HeadStart(ExitStack):

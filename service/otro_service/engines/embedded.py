@@ -15,11 +15,11 @@ from transformers import AutoModelForCausalLM, DynamicCache
 from transformers.utils.logging import disable_progress_bar
 
 from otro import SecretIds
-from otro_attestation import wire
+from otro_protocol import wire
 from otro_service.engines import HeadStart, Job, Step, check_prompt, schema_refused
 from otro_service.engines.attention import use_fused_attention
 from otro_service.engines.sampler import Sampler
-from otro_service.model import Model
+from otro_service.model import ServedModel
 
 MAX_RUNNING_JOBS = 8  # Each has its own KV cache; further jobs wait.
 PREFILL_TOKENS_A_STEP = {"cpu": 256, "cuda": 8192}
@@ -34,7 +34,7 @@ class _Progress:
 
 
 class EmbeddedEngine:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: ServedModel) -> None:
         disable_progress_bar()
         self.alive = True
         self.running_jobs = 0

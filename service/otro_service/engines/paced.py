@@ -14,7 +14,7 @@ from itertools import cycle, takewhile
 from time import monotonic
 
 from otro import SecretIds
-from otro_attestation import wire
+from otro_protocol import wire
 from otro_service.engines import Job, Step
 from otro_service.engines.shifted import shift, unshift
 

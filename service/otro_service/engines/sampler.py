@@ -4,7 +4,7 @@ import secrets
 
 import torch
 
-from otro_attestation import wire
+from otro_protocol import wire
 from otro_service.engines import Job
 
 

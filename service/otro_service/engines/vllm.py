@@ -18,14 +18,14 @@ from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
-from otro_attestation import wire
+from otro_protocol import wire
 from otro_service.engines import Job, Step, check_prompt, schema_refused
 from otro_service.engines.shifted import SHIFT, shift, unshift
-from otro_service.model import Model
+from otro_service.model import ServedModel
 
 
 class VllmEngine:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: ServedModel) -> None:
         self._end_ids, self._vocab_size = sorted(model.end_ids), model.vocab_size
         # vLLM loads its own tokenizer for the vocabulary that grammars need. It is given no text.
         arguments = AsyncEngineArgs(

@@ -1,6 +1,6 @@
 """What the operator lets the tokenizer use."""
 
-from otro_attestation.configuration import TokenizerBudget
+from otro_protocol.configuration import TokenizerBudget
 from otro_service.model import StartError
 
 MEGABYTE = 10**6

@@ -10,10 +10,10 @@ from functools import partial
 from time import perf_counter
 
 from otro import PoolSettings, PoolStats, SecretIds, SecretText, Tokenizer
-from otro_attestation.wire import Sampling
+from otro_protocol.wire import Sampling
 from otro_service.engines import Engine, Job
-from otro_service.model import Model
-from otro_service.prefill import Prompt
+from otro_service.inference.prefill import Prompt
+from otro_service.model import ServedModel
 
 PROMPT_SIZES = (16, 64, 256, 1024, 2048, 4096, 8192)
 PATIENCE_SECONDS = 0.4  # A run that takes longer is not repeated, and no longer prompt is tried.
@@ -78,7 +78,7 @@ class Measurements:
     context_length: int
 
 
-def synthetic_ids(count: int, model: Model) -> SecretIds:
+def synthetic_ids(count: int, model: ServedModel) -> SecretIds:
     """Varied, so that a mixture of experts uses them all."""
     return SecretIds.seal(random.Random(count).choices(range(model.vocab_size), k=count))
 
@@ -96,7 +96,7 @@ async def answer_seconds(engine: Engine, ids: SecretIds, split: int = 0, tokens:
         return perf_counter() - started
 
 
-async def measure_engine(engine: Engine, model: Model) -> EngineSpeed:
+async def measure_engine(engine: Engine, model: ServedModel) -> EngineSpeed:
     room = max(1, model.card.context_length - 1 - DECODED_TOKENS)
     sizes = sorted({min(size, room) for size in PROMPT_SIZES})
     shortest = synthetic_ids(sizes[0], model)

@@ -7,7 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from otro import Tokenizer
-from otro_service.prefill import Prefill
+from otro_service.inference.prefill import Prefill
 from otro_service.tuning.tuner import Tuning
 
 _COSTS = {

@@ -5,7 +5,7 @@ from math import ceil
 
 from otro import PoolSettings
 from otro.pool import LIMITS
-from otro_service.prefill import Overlap
+from otro_service.inference.prefill import Overlap
 from otro_service.tuning.budget import MEGABYTE, Budget, BudgetError
 from otro_service.tuning.measure import EPOCHS, EpochCost, Measurements
 

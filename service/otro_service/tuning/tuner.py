@@ -4,9 +4,9 @@ import asyncio
 from dataclasses import dataclass
 
 from otro import Tokenizer
-from otro_attestation.wire import ApiError
+from otro_protocol.wire import ApiError
 from otro_service.engines import Engine
-from otro_service.model import Model, StartError
+from otro_service.model import ServedModel, StartError
 from otro_service.tuning.budget import MEGABYTE, Budget
 from otro_service.tuning.measure import Measurements, measure_engine, measure_tokenizer
 from otro_service.tuning.plan import Plan, choose
@@ -49,7 +49,9 @@ class Tuning:
         ]
 
 
-async def autotune(tokenizer: Tokenizer, engine: Engine, model: Model, budget: Budget) -> Tuning:
+async def autotune(
+    tokenizer: Tokenizer, engine: Engine, model: ServedModel, budget: Budget
+) -> Tuning:
     """Gives the tokenizer its tuned pools, and returns once they are fresh. It takes a few seconds.
 
     Await it before the first request, on the event loop that will serve: vLLM stays with the first

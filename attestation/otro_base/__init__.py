@@ -1,0 +1,1 @@
+"""What all of OTRO's other packages share: errors, files, schemas and keys."""

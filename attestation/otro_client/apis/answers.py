@@ -1,0 +1,160 @@
+"""Writes a guest's events as OpenAI's responses, whole or as server-sent events."""
+
+import json
+import secrets
+import time
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from otro_client.apis.parameters import Parameters
+from otro_client.replies import ReplyFormat, ReplyParser
+from otro_client.session.guest import Candidate, Event
+from otro_protocol.wire import ApiError
+
+Json = dict[str, Any]
+
+
+class ChatChoice:
+    ID, WHOLE, CHUNK = "chatcmpl", "chat.completion", "chat.completion.chunk"
+
+    def __init__(self, reply_format: ReplyFormat, logprobs: bool) -> None:
+        self._parser = ReplyParser(reply_format)
+        self._logprobs = logprobs
+        self._opening = {"role": "assistant", "content": ""}
+
+    def chunk(self, event: Event) -> Json | None:
+        parsed = self._parser.feed(event.text, last=event.finish is not None)
+        parts = {
+            "content": parsed.content,
+            "reasoning_content": parsed.reasoning,
+            "tool_calls": parsed.calls,
+        }
+        delta = self._opening | {name: part for name, part in parts.items() if part}
+        self._opening = {}
+        if not (delta or event.candidates or event.finish):
+            return None
+        logprobs = None
+        if event.candidates:
+            chosen, *top = map(_describe, event.candidates)
+            logprobs = {"content": [{**chosen, "top_logprobs": top}]}
+        finish = "tool_calls" if event.finish == "stop" and self._parser.calls else event.finish
+        return {"delta": delta, "logprobs": logprobs, "finish_reason": finish}
+
+    def whole(self, chunks: list[Json]) -> Json:
+        deltas = [chunk["delta"] for chunk in chunks]
+        message: Json = {"role": "assistant", "refusal": None}
+        message["content"] = "".join(delta.get("content", "") for delta in deltas)
+        if reasoning := "".join(delta.get("reasoning_content", "") for delta in deltas):
+            message["reasoning_content"] = reasoning
+        if calls := [call for delta in deltas for call in delta.get("tool_calls", [])]:
+            message["tool_calls"] = [{k: v for k, v in c.items() if k != "index"} for c in calls]
+            message["content"] = message["content"] or None
+        logprobs = _joined_logprobs(chunks, ["content"]) if self._logprobs else None
+        return {"message": message, "logprobs": logprobs}
+
+
+class TextChoice:
+    ID, WHOLE, CHUNK = "cmpl", "text_completion", "text_completion"
+    _LOGPROBS = ("tokens", "token_logprobs", "top_logprobs", "text_offset")
+
+    def __init__(self, prompt: str, echo: bool, logprobs: bool) -> None:
+        self._opening = prompt if echo else ""
+        self._offset = len(prompt)
+        self._logprobs = logprobs
+
+    def chunk(self, event: Event) -> Json | None:
+        text, self._opening = self._opening + event.text, ""
+        if not (text or event.candidates or event.finish):
+            return None
+        logprobs = None
+        if event.candidates:
+            chosen, *top = event.candidates
+            likeliest = {candidate.text: candidate.logprob for candidate in [*top, chosen]}
+            values = (chosen.text, chosen.logprob, likeliest, self._offset)
+            logprobs = {name: [value] for name, value in zip(self._LOGPROBS, values, strict=True)}
+            # A character counts at its first byte, so that one which is split counts once.
+            self._offset += sum(byte & 0xC0 != 0x80 for byte in chosen.spelling)
+        return {"text": text, "logprobs": logprobs, "finish_reason": event.finish}
+
+    def whole(self, chunks: list[Json]) -> Json:
+        logprobs = _joined_logprobs(chunks, self._LOGPROBS) if self._logprobs else None
+        return {"text": "".join(chunk["text"] for chunk in chunks), "logprobs": logprobs}
+
+
+async def write_answer(
+    events: AsyncGenerator[Event],
+    choices: Sequence[ChatChoice | TextChoice],
+    parameters: Parameters,
+    model: str,
+) -> AsyncGenerator[bytes]:
+    kind, options = choices[0], parameters.stream_options
+    head = {
+        "id": f"{kind.ID}-{secrets.token_hex(16)}",
+        "object": kind.CHUNK if parameters.stream else kind.WHOLE,
+        "created": int(time.time()),
+        "model": model,
+    }
+    usage = _Usage()
+    kept: list[list[Json]] = [[] for _ in choices]
+    async with aclosing(events):
+        async for event in events:
+            usage.count(event)
+            index = event.prompt * parameters.n + event.choice
+            if (chunk := choices[index].chunk(event)) is None:
+                continue
+            if not parameters.stream:
+                kept[index].append(chunk)
+                continue
+            data: Json = {**head, "choices": [{"index": index, **chunk}]}
+            if options.include_usage:
+                data["usage"] = usage.json() if options.continuous_usage_stats else None
+            yield _event(data)
+    if parameters.stream:
+        if options.include_usage:
+            yield _event({**head, "choices": [], "usage": usage.json()})
+        yield b"data: [DONE]\n\n"
+    else:
+        whole = [
+            {"index": index, **choice.whole(chunks), "finish_reason": chunks[-1]["finish_reason"]}
+            for index, (choice, chunks) in enumerate(zip(choices, kept, strict=True))
+        ]
+        yield json.dumps({**head, "choices": whole, "usage": usage.json()}).encode()
+
+
+def error_event(error: ApiError) -> bytes:
+    return _event(error.body())
+
+
+class _Usage:
+    def __init__(self) -> None:
+        self._first_events: dict[int, Event] = {}
+        self._completion = 0
+
+    def count(self, event: Event) -> None:
+        self._first_events.setdefault(event.prompt, event)
+        self._completion += event.finish is None
+
+    def json(self) -> Json:
+        prompt = sum(event.prompt_tokens for event in self._first_events.values())
+        cached = sum(event.cached_tokens for event in self._first_events.values())
+        return {
+            "prompt_tokens": prompt,
+            "completion_tokens": self._completion,
+            "total_tokens": prompt + self._completion,
+            "prompt_tokens_details": {"cached_tokens": cached},
+        }
+
+
+def _event(data: Json) -> bytes:
+    # ASCII only: some clients end a line at U+2028 and its like.
+    return b"data: " + json.dumps(data, separators=(",", ":")).encode() + b"\n\n"
+
+
+def _describe(candidate: Candidate) -> Json:
+    return {"token": candidate.text, "logprob": candidate.logprob, "bytes": [*candidate.spelling]}
+
+
+def _joined_logprobs(chunks: list[Json], names: Sequence[str]) -> Json:
+    parts = [chunk["logprobs"] for chunk in chunks if chunk["logprobs"]]
+    return {name: [item for part in parts for item in part[name]] for name in names}

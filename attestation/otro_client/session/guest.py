@@ -1,0 +1,131 @@
+"""The gateway's connection to a guest: sends padded requests and opens the frames that return."""
+
+import struct
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+import httpx
+
+from otro_base.errors import AttestationError, RefusedError, UnavailableError
+from otro_protocol import wire
+from otro_protocol.wire import AnswerHead, ApiError, Frame, FrameKind
+
+_FINISH: dict[FrameKind, Literal["stop", "length"]] = {
+    FrameKind.STOP: "stop",
+    FrameKind.LENGTH: "length",
+}
+_IMPOSSIBLE = -9999.0  # OpenAI's logprob for a token that cannot occur; JSON has no infinity.
+
+
+@dataclass(frozen=True)
+class Candidate:
+    spelling: bytes
+    logprob: float
+
+    @property
+    def text(self) -> str:
+        return self.spelling.decode(errors="backslashreplace")
+
+
+@dataclass(frozen=True)
+class Event:
+    """One generated token or, with `finish`, the end of a choice."""
+
+    prompt: int
+    choice: int
+    text: str
+    candidates: list[Candidate]  # The chosen token, then the likeliest ones.
+    finish: Literal["stop", "length"] | None
+    prompt_tokens: int
+    cached_tokens: int
+
+
+class GuestClient:
+    """Trusts `client` for the guest's address and identity, and for the tenant's credentials."""
+
+    def __init__(self, client: httpx.AsyncClient) -> None:
+        self._client = client
+
+    async def card(self) -> wire.ModelCard:
+        return wire.ModelCard.model_validate_json((await self._get(wire.MODEL_ROUTE)).content)
+
+    async def check_ready(self) -> None:
+        await self._get("/ready")
+
+    async def generate(self, request: wire.Request, prompt: int = 0) -> AsyncGenerator[Event]:
+        unfinished = request.envelope.n
+        head, pending = None, bytearray()
+        headers = {"content-type": wire.MEDIA_TYPE}
+        with _reaching_guest():
+            async with self._client.stream(
+                "POST", wire.GENERATE_ROUTE, content=request.pack(), headers=headers
+            ) as response:
+                await _check_status(response)
+                async for chunk in response.aiter_bytes():
+                    pending += chunk
+                    while len(pending) >= (size := head.frame_size if head else AnswerHead.SIZE):
+                        data = bytes(pending[:size])
+                        del pending[:size]
+                        if head is None:
+                            head = AnswerHead.unpack(data)
+                            continue
+                        event = _open(head.unpack_frame(data), head, prompt)
+                        unfinished -= event.finish is not None
+                        yield event
+        if unfinished:
+            raise ApiError("The guest's answer broke off.", status=502, code="guest_failed")
+
+    async def _get(self, route: str) -> httpx.Response:
+        with _reaching_guest():
+            response = await self._client.get(route)
+        await _check_status(response)
+        return response
+
+
+@contextmanager
+def _reaching_guest() -> Iterator[None]:
+    try:
+        yield
+    except httpx.TransportError as error:
+        message = f"The connection to the guest failed ({type(error).__name__})."
+        raise ApiError(message, status=502, code="guest_failed") from error
+    except AttestationError as error:
+        message = f"OTRO: {error.detail}. {error.remedy}"
+        if isinstance(error, UnavailableError):
+            raise ApiError(message, status=502, code="guest_failed") from error
+        # OpenAI's clients don't retry a 403.
+        code = error.reason.code if isinstance(error, RefusedError) else "invalid_profile"
+        raise ApiError(message, status=403, code=code) from error
+
+
+async def _check_status(response: httpx.Response) -> None:
+    if response.status_code == 200:
+        return
+    await response.aread()
+    try:
+        error = response.json()["error"]
+        message, code, param = error["message"], error["code"], error["param"]
+        wait = int(response.headers.get("retry-after", 0)) or None
+    except (ValueError, LookupError, TypeError):
+        message = f"The guest answered with status {response.status_code}."
+        raise ApiError(message, status=502, code="guest_failed") from None
+    raise ApiError(message, status=response.status_code, code=code, param=param, retry_after=wait)
+
+
+def _open(frame: Frame, head: AnswerHead, prompt: int) -> Event:
+    if frame.kind == FrameKind.ENGINE_FAILED:
+        raise wire.engine_failed()
+    if frame.kind == FrameKind.REVOKED:
+        raise wire.not_admitted()
+    candidates = []
+    if frame.kind == FrameKind.TOKEN:
+        for rank, (logprob,) in enumerate(struct.iter_unpack("<f", frame.logprobs)):
+            start = rank * head.token_size + 1
+            spelling = frame.spellings[start : start + frame.spellings[start - 1]]
+            candidates.append(Candidate(spelling, max(_IMPOSSIBLE, logprob)))
+    text, finish = wire.unpad(frame.text), _FINISH.get(frame.kind)
+    return Event(
+        prompt, frame.choice, text, candidates, finish, head.prompt_tokens, frame.cached_tokens
+    )

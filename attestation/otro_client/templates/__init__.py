@@ -1,0 +1,1 @@
+"""Renders a model's chat template, on the tenant's machine."""

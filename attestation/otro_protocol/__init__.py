@@ -1,0 +1,1 @@
+"""What tenant, operator and guest send each other. Nothing here reads a tenant's text."""

@@ -1,0 +1,1 @@
+"""The HTTP server that the guest and the tenant's proxy share. It only moves bytes."""

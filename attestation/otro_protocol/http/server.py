@@ -1,0 +1,127 @@
+"""Runs an application on a socket, and drops clients that stall."""
+
+import asyncio
+import errno
+import os
+import signal
+import socket
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from otro_base.errors import UsageError
+
+STALL_SECONDS = 30.0
+LOOPBACK = "127.0.0.1"
+
+
+def listen(port: int = 0) -> socket.socket:
+    try:
+        return socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        reason = os.strerror(error.errno or errno.EINVAL).lower()
+        raise UsageError(f"can't listen on port {port}: {reason}", "Choose another.") from error
+
+
+@asynccontextmanager
+async def serving(
+    app: FastAPI, listener: socket.socket, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[str]:
+    """Serves `app` for as long as the block lasts, and gives it the base URL."""
+    config = uvicorn.Config(
+        app,
+        http=_Connection,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        ssl_context_factory=(lambda *_: tls) if tls else None,
+        # Longer than clients keep an idle connection, so that none is closed as it is reused.
+        timeout_keep_alive=20,
+    )
+    server = _Server(config)
+    running = asyncio.create_task(server.serve([listener]))
+    try:
+        yield f"{'https' if tls else 'http'}://{LOOPBACK}:{listener.getsockname()[1]}"
+    finally:
+        server.should_exit = True
+        await running
+
+
+async def until_interrupted(advice: str) -> None:
+    """Returns on Ctrl-C or SIGTERM, so that servers can be left in order."""
+    loop, interrupted = asyncio.get_running_loop(), asyncio.Event()
+    previous = {
+        number: signal.signal(number, lambda *_: loop.call_soon_threadsafe(interrupted.set))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        print(f"{advice} Press Ctrl-C to stop.", flush=True)
+        await interrupted.wait()
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        """Signals are the caller's, which may run several servers."""
+        return nullcontext()
+
+
+class _Connection(H11Protocol):
+    """uvicorn itself waits for ever for a request's headers, and for a client to read."""
+
+    _headers_due: asyncio.TimerHandle | None = None
+    _read_due: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        # asyncio turns Nagle's algorithm off only if the listener names TCP as its protocol.
+        connection = transport.get_extra_info("socket")
+        if connection and connection.family in (socket.AF_INET, socket.AF_INET6):
+            with suppress(OSError):
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._expect_headers()
+
+    def on_response_complete(self) -> None:
+        self._expect_headers()
+        super().on_response_complete()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._read_due = self.loop.call_later(STALL_SECONDS, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        _cancel(self._read_due)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        _cancel(self._headers_due)
+        _cancel(self._read_due)
+        super().connection_lost(exc)
+
+    def shutdown(self) -> None:
+        """An answer can take minutes, so stopping the server does not wait for one."""
+        self.transport.abort()
+
+    def _expect_headers(self) -> None:
+        last_request = self.cycle
+
+        def drop_if_none_came() -> None:
+            if self.cycle is last_request:
+                self.transport.abort()
+
+        _cancel(self._headers_due)
+        self._headers_due = self.loop.call_later(STALL_SECONDS, drop_if_none_came)
+
+
+def _cancel(timer: asyncio.TimerHandle | None) -> None:
+    if timer:
+        timer.cancel()

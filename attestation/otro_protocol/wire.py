@@ -1,0 +1,248 @@
+"""The padded format between the gateway and the guest, as docs/wire.md specifies it.
+
+Both halves use this module. It slices and joins buffers by their public lengths; only `pad` and
+`unpad`, which the gateway calls, depend on what a buffer holds.
+"""
+
+import struct
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from otro_base.errors import OtroError
+
+VERSION = 1
+MODEL_ROUTE = "/otro/v1/model"
+GENERATE_ROUTE = "/otro/v1/generate"
+MEDIA_TYPE = "application/vnd.otro.padded"
+PADDING = b"\xff"  # Never a byte of UTF-8.
+
+MAX_PROMPT_BYTES = 4 << 20
+MAX_SCHEMA_BYTES = 64 << 10
+MAX_REQUEST_BYTES = 5 << 20
+MAX_CHOICES = 16
+MAX_STOPS = 16
+MAX_STOP_BYTES = 256
+MAX_BIASES = 1024
+MAX_BIAS = 100
+MAX_TOP_LOGPROBS = 20
+
+BIAS = struct.Struct("<If")
+_REQUEST_HEAD = struct.Struct("<4sH1018s")
+_ANSWER_HEAD = struct.Struct("<4sHHHHI")
+_FRAME_HEAD = struct.Struct("<HHI")
+_MAGIC = b"OTRO"
+
+
+class ApiError(OtroError):
+    """A failed request, in the terms of OpenAI's error object.
+
+    One that is raised in the guest never quotes a tenant's text or ids.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int = 400,
+        code: str = "invalid_value",
+        param: str | None = None,
+        retry_after: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        self.status, self.code, self.param = status, code, param
+
+    def body(self) -> dict[str, dict[str, str | None]]:
+        kind = "invalid_request_error" if self.status < 500 else "server_error"
+        kind = "rate_limit_error" if self.status == 429 else kind
+        return {
+            "error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}
+        }
+
+
+def engine_failed() -> ApiError:
+    return ApiError("The inference engine has failed.", status=503, code="engine_failed")
+
+
+def not_admitted() -> ApiError:
+    return ApiError("Your key is not admitted, or was revoked.", status=403, code="not_admitted")
+
+
+def bucket(length: int) -> int:
+    """Rounds up to a multiple of 256 or, if that is more, of an eighth of a power of two."""
+    step = max(256, (1 << length.bit_length()) >> 4)
+    return max(256, -(-length // step) * step)
+
+
+def pad(data: bytes) -> bytes:
+    return data.ljust(bucket(len(data)), PADDING)
+
+
+def unpad(padded: bytes) -> str:
+    return padded.rstrip(PADDING).decode()
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Sampling(_Message):
+    temperature: float = Field(1.0, ge=0, le=2)
+    top_p: float = Field(1.0, gt=0, le=1)
+    top_k: int = Field(0, ge=-1, lt=2**31)
+    min_p: float = Field(0.0, ge=0, le=1)
+    presence_penalty: float = Field(0.0, ge=-2, le=2)
+    frequency_penalty: float = Field(0.0, ge=-2, le=2)
+    repetition_penalty: float = Field(1.0, ge=0.01, le=100)
+    seed: int | None = Field(None, ge=-(2**63), lt=2**63)
+    ignore_eos: bool = False
+
+
+class ModelCard(_Message):
+    """The public facts about a model that a gateway needs."""
+
+    version: Literal[1] = 1
+    name: str
+    context_length: int
+    chat_templates: dict[str, str]
+    template_tokens: dict[str, str]
+    control_tokens: list[str]
+    sampling: Sampling
+
+
+class Envelope(_Message):
+    """Everything about a request that the guest's Python code may look at."""
+
+    prompt_kind: Literal["chat", "text", "ids"]
+    prompt_size: int = Field(gt=0, le=MAX_PROMPT_BYTES)
+    prompt_ids: int = Field(0, ge=0)
+    stops: int = Field(0, ge=0, le=MAX_STOPS)
+    stop_size: Literal[32, 256] = 32
+    biases: int = Field(0, ge=0, le=MAX_BIASES)
+    unsafe_schema_size: int = Field(0, ge=0, le=MAX_SCHEMA_BYTES)
+    n: int = Field(1, ge=1, le=MAX_CHOICES)
+    max_tokens: int | None = Field(None, ge=1, lt=2**31)
+    top_logprobs: int | None = Field(None, ge=0, le=MAX_TOP_LOGPROBS)
+    cache_key: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    overlap: bool = False
+    sampling: Sampling = Sampling()
+
+    @model_validator(mode="after")
+    def _sizes_agree(self) -> Self:
+        if self.prompt_size != bucket(self.prompt_size) or 4 * self.prompt_ids > self.prompt_size:
+            raise ValueError("the prompt's size is not its bucket")
+        return self
+
+    def buffer_sizes(self) -> list[int]:
+        """Of the prompt, the control bitmap, the biases, the schema and each stop string."""
+        control = self.prompt_size // 8 if self.prompt_kind == "chat" else 0
+        sizes = [self.prompt_size, control, self.biases * BIAS.size, self.unsafe_schema_size]
+        return sizes + [self.stop_size] * self.stops
+
+
+@dataclass(frozen=True, repr=False)
+class Request:
+    envelope: Envelope
+    prompt: bytes
+    control: bytes = b""
+    biases: bytes = b""
+    unsafe_schema: bytes = b""
+    stops: tuple[bytes, ...] = ()
+
+    def pack(self) -> bytes:
+        head = _REQUEST_HEAD.pack(_MAGIC, VERSION, self.envelope.model_dump_json().encode())
+        buffers = [self.prompt, self.control, self.biases, self.unsafe_schema, *self.stops]
+        return b"".join([head, *buffers])
+
+    @classmethod
+    def unpack(cls, data: bytes) -> Self:
+        if len(data) < _REQUEST_HEAD.size:
+            raise _malformed("is shorter than its head")
+        magic, version, json = _REQUEST_HEAD.unpack_from(data)
+        _check_version(magic, version, status=400)
+        try:
+            envelope = Envelope.model_validate_json(json.rstrip(b"\0"))
+        except ValidationError:
+            raise _malformed("has an invalid envelope") from None
+        buffers, start = [], _REQUEST_HEAD.size
+        for size in envelope.buffer_sizes():
+            buffers.append(data[start : start + size])
+            start += size
+        if start != len(data):
+            raise _malformed("is not as long as its envelope says")
+        prompt, control, biases, schema, *stops = buffers
+        return cls(envelope, prompt, control, biases, schema, tuple(stops))
+
+
+class FrameKind(IntEnum):
+    TOKEN = 0
+    END_TOKEN = 1
+    STOP = 2
+    LENGTH = 3
+    ENGINE_FAILED = 4
+    REVOKED = 5
+
+
+@dataclass(frozen=True, repr=False)
+class Frame:
+    kind: FrameKind
+    choice: int = 0
+    cached_tokens: int = 0
+    text: bytes = b""
+    spellings: bytes = b""
+    logprobs: bytes = b""
+
+
+@dataclass(frozen=True)
+class AnswerHead:
+    """Opens an answer and fixes the size of all its frames."""
+
+    text_size: int
+    token_size: int
+    candidates: int
+    prompt_tokens: int
+
+    SIZE = _ANSWER_HEAD.size
+
+    def pack(self) -> bytes:
+        sizes = (self.text_size, self.token_size, self.candidates)
+        return _ANSWER_HEAD.pack(_MAGIC, VERSION, *sizes, self.prompt_tokens)
+
+    @classmethod
+    def unpack(cls, data: bytes) -> Self:
+        magic, version, *fields = _ANSWER_HEAD.unpack(data)
+        _check_version(magic, version, status=502)
+        return cls(*fields)
+
+    @property
+    def frame_size(self) -> int:
+        return _FRAME_HEAD.size + self.text_size + self.candidates * (self.token_size + 4)
+
+    def pack_frame(self, frame: Frame) -> bytes:
+        head = _FRAME_HEAD.pack(frame.kind, frame.choice, frame.cached_tokens)
+        body = head + frame.text + frame.spellings + frame.logprobs
+        return body.ljust(self.frame_size, PADDING)
+
+    def unpack_frame(self, data: bytes) -> Frame:
+        kind, choice, cached_tokens = _FRAME_HEAD.unpack_from(data)
+        text_end = _FRAME_HEAD.size + self.text_size
+        spellings_end = text_end + self.candidates * self.token_size
+        text, spellings = data[_FRAME_HEAD.size : text_end], data[text_end:spellings_end]
+        return Frame(FrameKind(kind), choice, cached_tokens, text, spellings, data[spellings_end:])
+
+
+def _malformed(problem: str) -> ApiError:
+    return ApiError(f"The padded request {problem}.", code="malformed_request")
+
+
+def _check_version(magic: bytes, version: int, status: int) -> None:
+    if (magic, version) != (_MAGIC, VERSION):
+        raise ApiError(
+            f"Expected version {VERSION} of OTRO's wire format. "
+            "Use the same release for the gateway and the guest.",
+            status=status,
+            code="unsupported_version",
+        )

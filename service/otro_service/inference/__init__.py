@@ -1,0 +1,1 @@
+"""The path of a request, from a padded prompt to padded frames."""

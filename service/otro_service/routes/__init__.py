@@ -1,0 +1,1 @@
+"""What tenants and the operator reach over HTTP."""

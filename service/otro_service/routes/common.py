@@ -1,0 +1,49 @@
+"""The guest's routes. They speak the padded wire format only."""
+
+from collections.abc import Callable
+
+from fastapi import FastAPI, Request, Response
+
+from otro_protocol import wire
+from otro_protocol.http.streaming import StreamedResponse, new_app, read_body
+from otro_service.inference.pipeline import Pipeline
+
+
+def new_guest_app(*readiness: Callable[[], None]) -> FastAPI:
+    """Has /health, and a /ready that fails with the first of the checks to raise."""
+    app = new_app()
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/ready")
+    async def ready() -> dict[str, str]:
+        for check in readiness:
+            check()
+        return {"status": "ready"}
+
+    return app
+
+
+async def read_padded(request: Request) -> wire.Request:
+    # No web page can send this type without a preflight, which nothing here answers.
+    if request.headers.get("content-type") != wire.MEDIA_TYPE:
+        message = f"The content type must be {wire.MEDIA_TYPE}."
+        raise wire.ApiError(message, status=415, code="malformed_request")
+    return wire.Request.unpack(await read_body(request, wire.MAX_REQUEST_BYTES))
+
+
+def create_guest(pipeline: Pipeline) -> FastAPI:
+    """For `otro serve`, on loopback: no evidence, sessions or limits."""
+    app = new_guest_app(pipeline.check_ready)
+
+    @app.get(wire.MODEL_ROUTE)
+    async def model() -> wire.ModelCard:
+        return pipeline.model.card
+
+    @app.post(wire.GENERATE_ROUTE)
+    async def generate(request: Request) -> Response:
+        return StreamedResponse(pipeline.answer(await read_padded(request)), wire.MEDIA_TYPE)
+
+    return app
