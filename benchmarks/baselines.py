@@ -98,8 +98,8 @@ def measure(folder: Path, texts: list[str], scratch: Path) -> dict[str, tuple[in
     """The first text is the long one."""
     source = folder / "tokenizer.json"
     file = read(source)
-    pipeline = recognise(file)
-    (scratch / "spec").write_bytes(describe(file, pipeline))
+    stages = recognise(file)
+    (scratch / "spec").write_bytes(describe(file, stages))
     paths = [scratch / str(number) for number in range(len(texts))]
     for path, text in zip(paths, texts, strict=True):
         path.write_bytes(SecretText.seal(text).padded)
@@ -111,8 +111,8 @@ def measure(folder: Path, texts: list[str], scratch: Path) -> dict[str, tuple[in
             BUILD / "venv" / "bin" / "python", HERE / "latest_tokenizers.py", source, *paths
         ),
     }
-    if pipeline.pattern:  # tiktoken has only byte-level models.
-        encoding = as_tiktoken(file.model.vocab, pipeline.pattern)
+    if stages.pattern:  # tiktoken has only byte-level models.
+        encoding = as_tiktoken(file.model.vocab, stages.pattern)
         results["tiktoken"] = inside(encoding.encode_ordinary, paths)
     for name, (scheme, count) in NATIVE.items():
         program = BUILD / "baselines"

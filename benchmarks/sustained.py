@@ -68,7 +68,7 @@ async def print_family(model: ServedModel, pace: Pace) -> None:
             stats = tokenizer.encode_stats()
             later = stats.stalls + tokenizer.decode_stats().stalls - early
             print(
-                f"  {name}: {pool.encode_replicas:3} replicas of {pool.encode_epoch:,}, "
+                f"  {name}: {pool.encode_replicas:3} copies of {pool.encode_epoch:,}, "
                 f"{pool.workers} threads; stalls {early} at the start and {later} after it, "
                 f"in {stats.rebuilds} epochs; mean TTFT "
                 f"{statistics.mean(times) / statistics.mean(baseline) - 1:+.1%}"

@@ -2,9 +2,9 @@ class PoolSettings:
     def __init__(
         self,
         workers: int,
-        encode_replicas: int,
+        encode_copies: int,
         encode_epoch: int,
-        decode_replicas: int,
+        decode_copies: int,
         decode_epoch: int,
         record_slots: bool,
         /,

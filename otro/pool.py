@@ -1,4 +1,8 @@
-"""The settings and the counters of a tokenizer's ORAM pools. All of it is public."""
+"""The settings and the counters of a tokenizer's ORAM pools. None of it is secret.
+
+A pool holds copies of one ORAM. The fields that say "replica" mean such a copy, and keep the names
+that they were released with. Everywhere else a replica is a guest.
+"""
 
 from dataclasses import dataclass
 
@@ -16,11 +20,13 @@ class PoolSettings:
     """None of these affects what the host learns; they trade latency, CPU time and memory."""
 
     workers: int = 1
-    """Threads that rebuild spent replicas. With none, the caller that needs one rebuilds it."""
+    """Threads that rebuild spent copies. With none, the caller that needs one rebuilds it."""
     encode_replicas: int = 16
+    """Copies of the merge table."""
     encode_epoch: int = 4096
     """Accesses between rebuilds. A byte of text takes two."""
     decode_replicas: int = 2
+    """Copies of the token table."""
     decode_epoch: int = 4096
     """Accesses between rebuilds. A token takes one."""
     record_slots: bool = False
@@ -35,13 +41,15 @@ class PoolSettings:
 @dataclass(frozen=True)
 class PoolStats:
     replicas: int
+    """Copies in the pool."""
     fresh: int
     epoch: int
     replica_bytes: int
+    """The memory of one copy."""
     accesses: int
     """In finished epochs, without their padding."""
     rebuilds: int
     stalls: int
-    """Times that a caller found no fresh replica."""
+    """Times that a caller found no fresh copy."""
     rebuild_seconds: float
     stall_seconds: float

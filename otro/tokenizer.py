@@ -29,18 +29,18 @@ OnCost = Callable[[int], None]
 class Tokenizer:
     """Gives the ids and text of `tokenizers`, with no branch or address that depends on them.
 
-    Threads may share one. Calls release the GIL, and wait while no replica is fresh.
+    Threads may share one. Calls release the GIL, and wait while no copy is fresh.
     """
 
     def __init__(self, file: TokenizerFile, pool: PoolSettings) -> None:
         require_instructions()
         from otro import _core
 
-        pipeline = recognise(file)
-        self._core = _core.Tokenizer(describe(file, pipeline), _for_core(pool))
+        stages = recognise(file)
+        self._core = _core.Tokenizer(describe(file, stages), _for_core(pool))
         self._pool = pool
         self._truncation, self._padding = file.truncation, file.padding
-        self._special_counts = len(pipeline.ids_before), len(pipeline.ids_after)
+        self._special_counts = len(stages.ids_before), len(stages.ids_after)
 
     @classmethod
     def from_pretrained(
@@ -68,7 +68,7 @@ class Tokenizer:
         self.close()
 
     def close(self) -> None:
-        """Ends the threads and frees the pools. Calls that wait for a replica raise."""
+        """Ends the threads and frees the pools. Calls that wait for a copy raise."""
         self._core.close()
 
     @property
@@ -130,7 +130,7 @@ class Tokenizer:
         """Hands out `every` ids at a time while it works, and the rest at the end.
 
         The host can tell in which 4 KiB of the text each chunk ends. A refusal comes before the
-        first chunk. Between chunks no replica is held, so the generator may simply be dropped.
+        first chunk. Between chunks no copy is held, so the generator may simply be dropped.
         """
         if not 1 <= every <= LARGEST_CHUNK:
             raise ValueError(f"a chunk has from 1 to {LARGEST_CHUNK} ids")
@@ -164,7 +164,7 @@ class Tokenizer:
     # The pools.
 
     def wait_ready(self) -> None:
-        """Returns once every replica that is not in use is fresh."""
+        """Returns once every copy that is not in use is fresh."""
         self._core.wait_ready()
 
     @property
@@ -182,7 +182,7 @@ class Tokenizer:
 
     @property
     def table_bytes(self) -> int:
-        """The memory of the public tables that the replicas are made from."""
+        """The memory of the public tables that the copies are made from."""
         return self._core.table_bytes
 
     def encode_stats(self) -> PoolStats:

@@ -24,7 +24,7 @@ def unprotected(path: str) -> Work:
 
 
 def otro(path: str, chunk: int) -> Work:
-    # A forked child builds its own replica, under a fresh key, as part of its trace.
+    # A forked child builds its own copy, under a fresh key, as part of its trace.
     tokenizer = Tokenizer.from_pretrained(path, pool=PoolSettings(workers=0, encode_replicas=1))
     if chunk:
         return lambda padded: list(tokenizer.encode_chunks(SecretText(padded), chunk))

@@ -50,19 +50,19 @@ int main(int count, char** arguments) {
   const size_t root = round_up(size_t(std::sqrt(table.size())), kBatch);
   const PoolSettings ours;
   std::optional<Pools> pools;
-  auto start_pool = [&](size_t replicas, size_t epoch, Replica::Shuffle shuffle, size_t workers) {
-    pools.emplace(std::vector{PoolShape{&table, replicas, epoch, shuffle}}, workers, false);
+  auto start_pool = [&](size_t copies, size_t epoch, Copy::Shuffle shuffle, size_t workers) {
+    pools.emplace(std::vector{PoolShape{&table, copies, epoch, shuffle}}, workers, false);
   };
   if (scheme == "one-sqrt-oram") start_pool(1, root, by_sorting, 0);
   if (scheme == "published") start_pool(48, root, by_sorting, 1);
-  if (scheme == "ours") start_pool(ours.encode_replicas, ours.encode_epoch, Replica::by_network, 1);
+  if (scheme == "ours") start_pool(ours.encode_copies, ours.encode_epoch, Copy::by_network, 1);
   std::optional<PathOram> path_oram;
   if (scheme == "path-oram") path_oram.emplace(table);
   Scanner scanner(table);
   PlainBpe plain(vocabulary);
 
   size_t bytes = encoder.bytes() + (path_oram ? path_oram->bytes() : 0);
-  if (pools) bytes += pools->stats(0).replicas * pools->stats(0).replica_bytes;
+  if (pools) bytes += pools->stats(0).copies * pools->stats(0).copy_bytes;
   std::cout << bytes << '\n';
 
   for (int i = 4; i < count; ++i) {

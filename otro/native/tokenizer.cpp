@@ -25,8 +25,8 @@ const int kForkHandlers = pthread_atfork([] { handover.lock(); }, [] { handover.
 
 struct Tokenizer::Running {
   Running(const Tokenizer& owner, const PoolSettings& s)
-      : pools({{&owner.encoder_.oram_table(), s.encode_replicas, s.encode_epoch},
-               {&owner.spelling_.oram_table(), s.decode_replicas, s.decode_epoch}},
+      : pools({{&owner.encoder_.oram_table(), s.encode_copies, s.encode_epoch},
+               {&owner.spelling_.oram_table(), s.decode_copies, s.decode_epoch}},
               s.workers, s.record_slots) {}
 
   // The process id also catches a fork that ran no handlers.
@@ -50,7 +50,7 @@ Tokenizer::Tokenizer(const Spec& spec, const PoolSettings& settings)
 
 Tokenizer::~Tokenizer() { close(); }
 
-// A child has the parent's keys, so it must never read an inherited replica. It can't free them
+// A child has the parent's keys, so it must never read an inherited copy. It can't free them
 // either: their threads are gone, perhaps with a lock held.
 void Tokenizer::abandon_if_forked() {
   if (running_ && running_->born != std::pair(forks, getpid())) {
@@ -89,13 +89,13 @@ std::shared_ptr<Pools> Tokenizer::pools() {
   return {state, &state->pools};
 }
 
-std::vector<u32> Tokenizer::advance(Encoding& encoding, size_t every) {
+Secret<std::vector<u32>> Tokenizer::advance(Encoding& encoding, size_t every) {
   const std::shared_ptr<Pools> current = pools();
   Lease oram(*current, kEncodePool);
   return encoding.advance(every, oram);
 }
 
-Spelled Tokenizer::spell(std::span<const u32> ids) {
+Spelled Tokenizer::spell(Secret<std::span<const u32>> ids) {
   // Takes the lock a batch at a time, so that a long text doesn't hold up the streams.
   struct Shared final : Reader {
     void read(const Batch& indices, size_t count, Batch* words) override {
@@ -112,7 +112,7 @@ Stream Tokenizer::stream(bool skip_special, Stops stops) const {
   return Stream(spelling_, strip_leading_space_, skip_special, std::move(stops));
 }
 
-std::vector<u8> Tokenizer::decode(std::span<const u32> ids, bool skip_special) {
+Secret<std::vector<u8>> Tokenizer::decode(Secret<std::span<const u32>> ids, bool skip_special) {
   Spelled tokens = spell(ids);
   Stream text = stream(skip_special, Stops({}));
   if (byte_fallback_) text.replace_broken_runs(tokens);

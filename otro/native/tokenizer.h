@@ -1,4 +1,6 @@
 // The core as a whole: public tables, and the ORAM pools that serve them. Safe to share by threads.
+//
+// ct/secret.h explains how every header marks what is secret.
 #pragma once
 
 #include <memory>
@@ -12,8 +14,8 @@ namespace otro {
 
 struct PoolSettings {
   size_t workers = 1;
-  size_t encode_replicas = 16, encode_epoch = 4096;
-  size_t decode_replicas = 2, decode_epoch = 4096;
+  size_t encode_copies = 16, encode_epoch = 4096;
+  size_t decode_copies = 2, decode_epoch = 4096;
   bool record_slots = false;
 };
 
@@ -32,15 +34,15 @@ class Tokenizer {
   void close();
   std::shared_ptr<Pools> pools();
 
-  // Pads its last epoch, and holds no replica once it has returned.
-  std::vector<u32> advance(Encoding& encoding, size_t every);
+  // As Encoding::advance. Pads its last epoch, and holds no copy once it has returned.
+  Secret<std::vector<u32>> advance(Encoding& encoding, size_t every);
 
   // All streams share the decoder's epochs: an answer's token count is public.
-  Spelled spell(std::span<const u32> ids);
+  Spelled spell(Secret<std::span<const u32>> ids);
   Stream stream(bool skip_special, Stops stops) const;
 
   // A frame for each id, and one more.
-  std::vector<u8> decode(std::span<const u32> ids, bool skip_special);
+  Secret<std::vector<u8>> decode(Secret<std::span<const u32>> ids, bool skip_special);
 
  private:
   struct Running;

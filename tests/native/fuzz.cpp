@@ -12,7 +12,7 @@ using namespace otro;
 
 namespace {
 
-constexpr PoolSettings kPools = {.workers = 0, .encode_replicas = 1, .decode_replicas = 1};
+constexpr PoolSettings kPools = {.workers = 0, .encode_copies = 1, .decode_copies = 1};
 
 void exercise(Tokenizer& tokenizer, std::span<const u8> input) {
   const std::span<const u8> control = input.first((input.size() + 7) / 8);

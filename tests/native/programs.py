@@ -51,7 +51,7 @@ def texts(name):
     """Between them they reach every stage and every escape."""
     mixed = "Vi\u1ec7t nhi\u1ec1u <|end|>\n <td>\u4e2d\u3042 it's 12345\U0001f9a6\u2581 a STOP here"
     found = [mixed, "cre\u0300me \u1112\u1161\u11ab o\u0302\u0323 " + "a" * 300]
-    if name in generated.PIPELINES:
+    if name in generated.STAGES:
         rng = random.Random(name)
         found.append(" ".join(generated.text(rng, 8, generated.ADDED) for _ in range(330)))
         found.append("ae le " * 400 + "a" * 400 + " a" + "\u0301\u0323" * 20)
@@ -60,7 +60,7 @@ def texts(name):
 
 def run_stages(command, name, folder, scratch, monkeypatch):
     """Runs `command SPEC TEXT...`, and checks its output so that no stage can have been skipped."""
-    if name in generated.PIPELINES:
+    if name in generated.STAGES:
         monkeypatch.setattr(spec, "RUN_BUDGET_BITS", 20)  # so that long words are picked out
     inputs = [describe(folder), *(SecretText.seal(text).padded for text in texts(name)), b"a\x80"]
     paths = [scratch / str(number) for number in range(len(inputs))]

@@ -87,9 +87,9 @@ int main(int count, char** arguments) {
   const std::string mode = arguments[1];
   const bool threaded = mode == "threads";
   const PoolSettings settings = {.workers = threaded ? 2u : 0u,
-                                 .encode_replicas = 2,
+                                 .encode_copies = 2,
                                  .encode_epoch = 8192,
-                                 .decode_replicas = 1,
+                                 .decode_copies = 1,
                                  .decode_epoch = threaded ? 256u : 8192u};
   Tokenizer tokenizer(read_file(arguments[2]), settings);
   if (mode == "leak-key") planted_leak(Keystream().below(256));

@@ -21,5 +21,5 @@ def test_the_shuffle_is_the_permutation_at_every_size(lines):
     assert lines[1].split() == ["0"] * 8
 
 
-def test_a_replica_refuses_unbuilt_past_its_epoch_and_once_padded(lines):
+def test_a_copy_refuses_unbuilt_past_its_epoch_and_once_padded(lines):
     assert lines[2].split() == ["refused", "read", "refused", "read", "refused"]

@@ -3,8 +3,8 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "oram/copy.h"
 #include "oram/keystream.h"
-#include "oram/replica.h"
 
 using namespace otro;
 
@@ -40,10 +40,10 @@ size_t misplaced(size_t rows) {
   return wrong;
 }
 
-const char* try_to_read(Replica& replica, size_t count) {
+const char* try_to_read(Copy& copy, size_t count) {
   Batch word;
   try {
-    replica.read({}, count, &word);
+    copy.read({}, count, &word);
     return "read";
   } catch (const std::logic_error&) {
     return "refused";
@@ -57,10 +57,10 @@ int main() {
   for (size_t rows : {1, 131, 255, 257, 511, 513, 627, 2049}) std::printf("%zu ", misplaced(rows));
 
   const Table table(100, 4);
-  Replica replica(table, 40);
-  std::printf("\n%s ", try_to_read(replica, 1));
-  replica.rebuild();
-  for (size_t count : {32, 9, 7}) std::printf("%s ", try_to_read(replica, count));
-  replica.pad(0);
-  std::printf("%s\n", try_to_read(replica, 1));
+  Copy copy(table, 40);
+  std::printf("\n%s ", try_to_read(copy, 1));
+  copy.rebuild();
+  for (size_t count : {32, 9, 7}) std::printf("%s ", try_to_read(copy, count));
+  copy.pad(0);
+  std::printf("%s\n", try_to_read(copy, 1));
 }

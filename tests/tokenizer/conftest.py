@@ -12,7 +12,7 @@ from tests.tokenizer import generated
 def folder(tokenizer_folder, tmp_path_factory):
     @cache
     def find(name):
-        if name not in generated.PIPELINES:
+        if name not in generated.STAGES:
             return tokenizer_folder(name)
         return generated.write(generated.content(name), tmp_path_factory.mktemp(name))
 

@@ -1,7 +1,7 @@
 """The names that the `pair` and `folder` fixtures know."""
 
-from tests.tokenizer.generated import PIPELINES
+from tests.tokenizer.generated import STAGES
 
 REAL = ["smollm2", "gpt2", "llama3", "qwen3", "gemma3", "phi3"]
-GENERATED = list(PIPELINES)
+GENERATED = list(STAGES)
 ALL = REAL + GENERATED

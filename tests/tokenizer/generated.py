@@ -60,7 +60,7 @@ def metaspace(scheme, splits):
 
 
 # name: byte-level or not, and what to set in tokenizer.json
-PIPELINES = {
+STAGES = {
     "like-gpt2": (True, {"pre_tokenizer": byte_level()}),
     "like-roberta": (
         True,
@@ -110,8 +110,8 @@ def trained(is_byte_level):
 
 
 def content(name):
-    """The tokenizer.json of one of PIPELINES."""
-    is_byte_level, parts = PIPELINES[name]
+    """The tokenizer.json of one of STAGES."""
+    is_byte_level, parts = STAGES[name]
     file = json.loads(trained(is_byte_level)) | {"pre_tokenizer": None} | parts
     model = file["model"]
     if is_byte_level:

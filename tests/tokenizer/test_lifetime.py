@@ -1,4 +1,4 @@
-"""Threads, cancellation, fork and exit: nothing hangs, and no replica is used twice."""
+"""Threads, cancellation, fork and exit: nothing hangs, and no copy is used twice."""
 
 import random
 import subprocess
@@ -41,7 +41,7 @@ def test_threads_share_a_small_pool(folder, pair, workers):
         assert_no_reuse(ours)
 
 
-def test_paused_and_dropped_encodings_hold_no_replica(folder):
+def test_paused_and_dropped_encodings_hold_no_copy(folder):
     pool = PoolSettings(encode_replicas=1, encode_epoch=3000, record_slots=True)
     with Tokenizer.from_pretrained(folder("like-gpt2"), pool=pool) as ours:
         paused = [ours.encode_chunks(SecretText.seal("ae le " * 3000), 16) for _ in range(3)]
@@ -95,7 +95,7 @@ def run_script(folder, body):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_a_forked_child_never_reads_its_parents_replicas(folder, workers):
+def test_a_forked_child_never_reads_its_parents_copies(folder, workers):
     output = run_script(
         folder,
         f"""

@@ -12,7 +12,7 @@ class Bits {
   Bits() = default;
   explicit Bits(size_t size) : words_(size / 64) {}  // a multiple of 64
 
-  // `test(i)` gives the masks of positions i to i + 7.
+  // `test(i)` gives the masks of positions i to i + 7. `size` is a multiple of 64.
   template <class Test>
   static Bits where(size_t size, Test test) {
     Bits bits(size);
@@ -22,14 +22,15 @@ class Bits {
   }
 
   size_t size() const { return words_.size() * 64; }
-  const u64* data() const { return words_.data(); }
-  u32 operator[](size_t i) const { return opaque(0 - u32(words_[i / 64] >> (i % 64) & 1)); }
+  Secret<const u64*> data() const { return words_.data(); }
+  Mask operator[](size_t i) const { return opaque(0 - u32(words_[i / 64] >> (i % 64) & 1)); }
 
   // The masks of positions i to i + 7, where i is a multiple of 8.
-  Words at(size_t i) const {
+  Masks at(size_t i) const {
     return equal(splat(u32(words_[i / 64] >> (i % 64))) >> kLanes & 1, 1);
   }
 
+  // Here and below, all the operands have one size.
   friend Bits operator&(Bits a, const Bits& b);
   friend Bits operator|(Bits a, const Bits& b);
   friend Bits operator~(Bits a);
@@ -42,10 +43,11 @@ class Bits {
   Bits spread_earlier(const Bits& through) const;
 
   // Of these bits, the first, the (n+1)th and so on, counting afresh from each bit of `restart`.
+  // `n` is at least 1.
   Bits every(u32 n, const Bits& restart) const;
 
  private:
-  std::vector<u64> words_;
+  Secret<std::vector<u64>> words_;
 };
 
 }  // namespace otro

@@ -11,7 +11,7 @@ void Cells::resize(size_t size) {
 
 // Each cell moves left by the number of holes before it, one bit of that distance a pass, lowest
 // bit first. In that order two cells never meet.
-u32 Cells::compact() {
+Secret<u32> Cells::compact() {
   const size_t count = size();
   Cells distances(count);
   u32 holes = 0;
@@ -34,7 +34,7 @@ u32 Cells::compact() {
   return u32(count) - holes;
 }
 
-void Cells::shift_left(u32 distance, size_t limit) {
+void Cells::shift_left(Secret<u32> distance, size_t limit) {
   const size_t count = size();
   for (u32 step = 1; step < limit; step *= 2) {
     const Words moves = splat(has(distance, step));
@@ -44,7 +44,7 @@ void Cells::shift_left(u32 distance, size_t limit) {
   }
 }
 
-void Cells::shift_right(u32 distance, size_t limit) {
+void Cells::shift_right(Secret<u32> distance, size_t limit) {
   for (u32 step = 1; step < limit; step *= 2) {
     const Words moves = splat(has(distance, step));
     for (ptrdiff_t i = ptrdiff_t(size()) - 8; i >= 0; i -= 8) {

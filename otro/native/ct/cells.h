@@ -13,10 +13,12 @@ class Cells {
   explicit Cells(size_t size = 0) : words_(round_up(size, 8) + 2 * kMargin) {}
 
   size_t size() const { return words_.size() - 2 * kMargin; }  // a multiple of 8
-  u32* data() { return words_.data() + kMargin; }
-  const u32* data() const { return words_.data() + kMargin; }
-  u32& operator[](ptrdiff_t i) { return data()[i]; }
-  u32 operator[](ptrdiff_t i) const { return data()[i]; }
+
+  // An index is public, and reaches at most kMargin cells past either end.
+  Secret<u32*> data() { return words_.data() + kMargin; }
+  Secret<const u32*> data() const { return words_.data() + kMargin; }
+  Secret<u32>& operator[](ptrdiff_t i) { return data()[i]; }
+  Secret<u32> operator[](ptrdiff_t i) const { return data()[i]; }
   Words at(ptrdiff_t i) const { return load(data() + i); }
   void set(ptrdiff_t i, Words value) { store(data() + i, value); }
 
@@ -24,16 +26,16 @@ class Cells {
   void resize(size_t size);
 
   // Moves all holes to the end, keeping the order of the rest. Returns how many cells are not
-  // holes, which is secret.
-  u32 compact();
+  // holes.
+  Secret<u32> compact();
 
-  // Move every cell by a secret distance below `limit`; holes come in at the other end.
-  void shift_left(u32 distance, size_t limit);
-  void shift_right(u32 distance, size_t limit);
+  // Move every cell by `distance`, which is below `limit`; holes come in at the other end.
+  void shift_left(Secret<u32> distance, size_t limit);
+  void shift_right(Secret<u32> distance, size_t limit);
 
  private:
   static constexpr size_t kMargin = 16;
-  Aligned<u32> words_;
+  Secret<Aligned<u32>> words_;
 };
 
 }  // namespace otro

@@ -3,6 +3,8 @@
 
 #include <cstddef>
 
+#include "ct/secret.h"
+
 #ifdef OTRO_MEMCHECK
 #include <valgrind/memcheck.h>
 #endif
@@ -27,7 +29,7 @@ inline void classify([[maybe_unused]] const void* data, [[maybe_unused]] size_t 
 }
 
 template <class T>
-inline T declassify(Public, T value) {
+inline T declassify(Public, Secret<T> value) {
 #ifdef OTRO_MEMCHECK
   VALGRIND_MAKE_MEM_DEFINED(&value, sizeof value);
 #endif

@@ -1,17 +1,14 @@
-// Branch-free arithmetic on secrets. A mask is all ones for true and zero for false.
+// Branch-free arithmetic on secrets. ct/secret.h explains the types.
 #pragma once
 
 #include <immintrin.h>
 
 #include <cstddef>
-#include <cstdint>
 #include <cstring>
 
-namespace otro {
+#include "ct/secret.h"
 
-using u8 = uint8_t;
-using u32 = uint32_t;
-using u64 = uint64_t;
+namespace otro {
 
 constexpr size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
 
@@ -23,15 +20,18 @@ inline T opaque(T value) {
   return value;
 }
 
-inline u32 less(u32 a, u32 b) { return opaque(u32(opaque(u64{a} - b) >> 32)); }
-inline u32 equal(u32 a, u32 b) { return less(a ^ b, 1); }
-inline u32 has(u32 value, u32 flags) { return less(0, value & flags); }
-inline u32 select(u32 mask, u32 yes, u32 no) { return no ^ (mask & (yes ^ no)); }
-inline u32 larger(u32 a, u32 b) { return select(less(a, b), b, a); }
+inline Mask less(Secret<u32> a, Secret<u32> b) { return opaque(u32(opaque(u64{a} - b) >> 32)); }
+inline Mask equal(Secret<u32> a, Secret<u32> b) { return less(a ^ b, 1); }
+inline Mask has(Secret<u32> value, u32 flags) { return less(0, value & flags); }  // any of them
+inline Secret<u32> select(Mask mask, Secret<u32> yes, Secret<u32> no) {
+  return no ^ (mask & (yes ^ no));
+}
+inline Secret<u32> larger(Secret<u32> a, Secret<u32> b) { return select(less(a, b), b, a); }
 
 // Eight words, and thirty-two bytes. Their operators work lane by lane.
 using Words = u32 __attribute__((vector_size(32)));
 using Bytes = u8 __attribute__((vector_size(32)));
+using Masks = Words;
 
 constexpr Words kLanes = {0, 1, 2, 3, 4, 5, 6, 7};
 
@@ -47,24 +47,25 @@ inline void store(void* to, Vector value) {
   std::memcpy(to, &value, sizeof value);
 }
 
-inline Words splat(u32 value) { return Words(_mm256_set1_epi32(int(value))); }
-inline Bytes splat_byte(u32 value) { return Bytes(_mm256_set1_epi8(char(value))); }
+inline Words splat(Secret<u32> value) { return Words(_mm256_set1_epi32(int(value))); }
+inline Bytes splat_byte(Secret<u32> value) { return Bytes(_mm256_set1_epi8(char(value))); }
 
-inline Words equal(Words a, Words b) { return Words(a == b); }
-inline Words equal(Words a, u32 b) { return Words(a == b); }
-inline Words has(Words value, u32 flag) { return equal(value & flag, flag); }
+inline Masks equal(Words a, Words b) { return Words(a == b); }
+inline Masks equal(Words a, Secret<u32> b) { return Words(a == b); }
+inline Masks has(Words value, u32 flag) { return equal(value & flag, flag); }  // one bit
 
 // Signed, which is the comparison that AVX2 has: both sides must be below 2^31.
-inline Words less(Words a, Words b) { return Words(_mm256_cmpgt_epi32(__m256i(b), __m256i(a))); }
-inline Words less(Words a, u32 b) { return less(a, splat(b)); }
-inline Words between(Words value, u32 low, u32 high) {
+inline Masks less(Words a, Words b) { return Words(_mm256_cmpgt_epi32(__m256i(b), __m256i(a))); }
+inline Masks less(Words a, Secret<u32> b) { return less(a, splat(b)); }
+inline Masks between(Words value, u32 low, u32 high) {
   return ~less(value, low) & less(value, high + 1);
 }
 
+// Each byte of the result is chosen by the top bit of that byte of `mask`.
 inline Bytes select(Bytes mask, Bytes yes, Bytes no) {
   return Bytes(_mm256_blendv_epi8(__m256i(no), __m256i(yes), __m256i(mask)));
 }
-inline Words select(Words mask, Words yes, Words no) {
+inline Words select(Masks mask, Words yes, Words no) {
   return Words(select(Bytes(mask), Bytes(yes), Bytes(no)));
 }
 
@@ -79,21 +80,21 @@ inline Words permute(Words value, Words from) {
 }
 
 template <class Combine>
-inline u32 reduce(Words value, Combine combine) {
+inline Secret<u32> reduce(Words value, Combine combine) {
   value = combine(value, Words(_mm256_permute4x64_epi64(__m256i(value), 0x4E)));
   value = combine(value, Words(_mm256_shuffle_epi32(__m256i(value), 0x4E)));
   return combine(value, Words(_mm256_shuffle_epi32(__m256i(value), 0xB1)))[0];
 }
-inline u32 smallest(Words value) {
+inline Secret<u32> smallest(Words value) {
   return reduce(value, [](Words a, Words b) { return smaller(a, b); });
 }
-inline u32 either(Words value) {
+inline Secret<u32> either(Words value) {
   return reduce(value, [](Words a, Words b) { return a | b; });
 }
 
 // A fixed, public mixing function for hash tables.
 template <class T>
-inline T mix(T value) {
+inline Secret<T> mix(Secret<T> value) {
   value = (value ^ (value >> 15)) * 0x9E3779B1u;
   value = (value ^ (value >> 13)) * 0x85EBCA77u;
   return value ^ (value >> 16);

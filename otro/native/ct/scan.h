@@ -18,8 +18,9 @@ constexpr size_t kBatch = 32;
 struct Batch {
   Words part[4] = {};
 
-  u32 get(size_t i) const { return load<u32>(reinterpret_cast<const u32*>(part) + i); }
-  void put(size_t i, u32 value) { store(reinterpret_cast<u32*>(part) + i, value); }
+  // `i` is below kBatch.
+  Secret<u32> get(size_t i) const { return load<u32>(reinterpret_cast<const u32*>(part) + i); }
+  void put(size_t i, Secret<u32> value) { store(reinterpret_cast<u32*>(part) + i, value); }
 };
 
 template <class Function, class... Batches>
@@ -42,7 +43,8 @@ inline Cells by_batch(const Cells& cells, Function function) {
   return result;
 }
 
-// Entries of `width` bytes, stored as one plane for each byte.
+// Entries of `width` bytes, stored as one plane for each byte. A table is only ever scanned or
+// indexed by public values, so it may also be a Secret<Table>, whose entries are secret.
 class Table {
  public:
   static constexpr size_t kGroup = 128;  // entries that a scan takes at a time
@@ -58,9 +60,10 @@ class Table {
   const u8* plane(size_t byte) const { return bytes_.data() + byte * stride_; }
   void set(size_t index, u64 value);
 
-  // Word `word` (four bytes) of the entries at the first `lanes` indices, and zero or an entry in
-  // the other lanes. So does an index past the first `count` entries, and one past the table gives
-  // zero. Indices are below 2^23.
+  // Word `word` (four bytes) of the entries at the first `lanes` indices. Only the first `count`
+  // entries are sure to be scanned: an index past them gives zero or an entry, as do the other
+  // lanes, and one past the table gives zero. Indices are below 2^23, `lanes` is at most kBatch,
+  // and `count` is at most size().
   Batch scan(const Batch& indices, size_t lanes, size_t word, size_t count) const;
   Batch scan(const Batch& indices, size_t lanes = kBatch) const {
     return scan(indices, lanes, 0, size_);
@@ -79,7 +82,7 @@ class Table {
 class Reader {
  public:
   // Fills `words[w]` with word w of the entries at the first `count` indices, which must be inside
-  // the table. The other lanes are left unspecified.
+  // the table. `count` is at most kBatch, and the other lanes are left unspecified.
   virtual void read(const Batch& indices, size_t count, Batch* words) = 0;
 
  protected:

@@ -5,11 +5,11 @@
 
 namespace otro {
 
-// Masks for eight positions. A byte that starts a sequence has exactly one of the first three.
+// Eight positions. A byte that starts a sequence has exactly one of the first three.
 struct Utf8 {
-  Words whole;       // starts a complete character
-  Words unfinished;  // starts one that runs into a hole
-  Words broken;      // starts anything else, and stands for one U+FFFD
+  Masks whole;       // starts a complete character
+  Masks unfinished;  // starts one that runs into a hole
+  Masks broken;      // starts anything else, and stands for one U+FFFD
   Words length;      // how many bytes that sequence has here
 };
 

@@ -15,7 +15,7 @@ size_t Lossy::public_length(std::string_view bytes) {
   return Lossy().feed(data, padded.size(), u32(bytes.size()), true).compact();
 }
 
-Cells Lossy::feed(const u8* bytes, size_t size, u32 length, bool last) {
+Cells Lossy::feed(Secret<const u8*> bytes, size_t size, Secret<u32> length, bool last) {
   Cells input(8 + size);
   input.set(0, waiting_);
   for (size_t i = 0; i < size; i += 8) {

@@ -18,9 +18,9 @@ class Lossy {
   // The size of the text that the vocabulary's string `bytes` gives alone.
   static size_t public_length(std::string_view bytes);
 
-  // `size` is public and a multiple of 8, and `length` of those bytes count. With `last`, nothing
-  // waits. The result's cells come first, and its holes after them.
-  Cells feed(const u8* bytes, size_t size, u32 length, bool last);
+  // `size` is a multiple of 8, and the first `length` bytes count, which is at most `size`. With
+  // `last`, nothing waits. The result's cells come first, and its holes after them.
+  Cells feed(Secret<const u8*> bytes, size_t size, Secret<u32> length, bool last);
 
  private:
   Words waiting_ = {};  // up to three cells, in the last lanes

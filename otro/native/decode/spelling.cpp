@@ -83,7 +83,7 @@ size_t Spelling::bytes() const {
   return total;
 }
 
-Spelled Spelling::spell(std::span<const u32> ids, Reader& oram) const {
+Spelled Spelling::spell(Secret<std::span<const u32>> ids, Reader& oram) const {
   const size_t stride = round_up(kHeadBytes + 4 * tails_.size(), 8);
   Spelled spelled = {stride, std::vector<u8>(ids.size() * stride), {}, {}};
   for (size_t start = 0; start < ids.size(); start += kBatch) {

@@ -17,12 +17,12 @@ struct Spelled {
   static constexpr u32 kSpecial = 1, kFallback = 2, kKnown = 4;
 
   size_t size() const { return lengths.size(); }
-  u8* token(size_t i) { return &bytes[i * stride]; }
-  const u8* token(size_t i) const { return &bytes[i * stride]; }
+  Secret<u8*> token(size_t i) { return &bytes[i * stride]; }
+  Secret<const u8*> token(size_t i) const { return &bytes[i * stride]; }
 
   size_t stride;  // a multiple of 8
-  std::vector<u8> bytes;
-  std::vector<u32> lengths, kinds;
+  Secret<std::vector<u8>> bytes;
+  Secret<std::vector<u32>> lengths, kinds;
 };
 
 class Spelling {
@@ -36,7 +36,7 @@ class Spelling {
   size_t bytes() const;
 
   // An id outside the vocabulary has no bytes and no kind.
-  Spelled spell(std::span<const u32> ids, Reader& oram) const;
+  Spelled spell(Secret<std::span<const u32>> ids, Reader& oram) const;
 
  private:
   size_t longest_ = 3, longest_as_text_ = 3;

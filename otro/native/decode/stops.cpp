@@ -8,7 +8,7 @@
 
 namespace otro {
 
-Stops::Stops(std::span<const std::span<const u8>> padded) {
+Stops::Stops(std::span<const Secret<std::span<const u8>>> padded) {
   if (padded.size() > kMost) throw Refused("there are more than 16 stop strings");
   for (const std::span<const u8> stop : padded) {
     if (stop.size() > kLongest) throw Refused("a stop string is longer than 256 bytes");

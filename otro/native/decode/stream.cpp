@@ -14,7 +14,7 @@ Stream::Stream(const Spelling& spelling, bool strip_leading_space, bool skip_spe
       strip_leading_space_(strip_leading_space),
       stops_(std::move(stops)) {}
 
-u32 Stream::counts(u32 kind) const {
+Mask Stream::counts(Secret<u32> kind) const {
   return has(kind, Spelled::kKnown) & ~has(kind, skipped_kinds_);
 }
 
@@ -30,7 +30,7 @@ Cells Stream::piece(const Spelled& tokens, size_t i) {
   return text;
 }
 
-void Stream::write(Cells text, bool last, u8* frame) {
+void Stream::write(Cells text, bool last, Secret<u8*> frame) {
   stops_.filter(text, last);
   const size_t size = frame_size();
   text.resize(size);
@@ -44,12 +44,12 @@ void Stream::prime(const Spelled& tokens) {
   for (size_t i = 0; i < tokens.size(); ++i) piece(tokens, i);
 }
 
-void Stream::step(const Spelled& tokens, u8* frames) {
+void Stream::step(const Spelled& tokens, Secret<u8*> frames) {
   for (size_t i = 0; i < tokens.size(); ++i)
     write(piece(tokens, i), false, frames + i * frame_size());
 }
 
-void Stream::finish(u8* frame) { write(lossy_.feed(nullptr, 0, 0, true), true, frame); }
+void Stream::finish(Secret<u8*> frame) { write(lossy_.feed(nullptr, 0, 0, true), true, frame); }
 
 void Stream::replace_broken_runs(Spelled& tokens) const {
   // Skipped tokens don't end a run. So each token looks ahead to the next three that count.

@@ -18,25 +18,25 @@ class Stream {
   // Takes in tokens that the stream continues, and shows nothing of them.
   void prime(const Spelled& tokens);
 
-  // Writes a frame for each token.
-  void step(const Spelled& tokens, u8* frames);
+  // Writes a frame for each token. `frames` has room for frame_size() bytes a token.
+  void step(const Spelled& tokens, Secret<u8*> frames);
 
   // Writes the frame of whatever was waiting.
-  void finish(u8* frame);
+  void finish(Secret<u8*> frame);
 
   // The reference's rule for a finished text, which no stream can follow: if a run of byte_fallback
   // tokens is not valid UTF-8 as a whole, each of them becomes U+FFFD.
   void replace_broken_runs(Spelled& tokens) const;
 
  private:
-  u32 counts(u32 kind) const;
+  Mask counts(Secret<u32> kind) const;
   Cells piece(const Spelled& tokens, size_t i);
-  void write(Cells text, bool last, u8* frame);
+  void write(Cells text, bool last, Secret<u8*> frame);
 
   const size_t longest_piece_;
   const u32 skipped_kinds_;
   const bool strip_leading_space_;
-  u32 at_start_ = ~0u;
+  Mask at_start_ = ~0u;
   Lossy lossy_;
   Stops stops_;
 };

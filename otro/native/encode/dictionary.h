@@ -18,10 +18,11 @@ class Dictionary {
   static constexpr u32 kMarked = 1 << 8, kLetter = 1 << 9;
   using Entries = std::map<std::u16string, u32>;
 
+  // Of a public string, of at most kLongestToken bytes.
   static std::u16string letters(std::string_view bytes);
 
   Dictionary() = default;
-  explicit Dictionary(const Entries& entries);
+  explicit Dictionary(const Entries& entries);  // at most 65,536
 
   bool empty() const { return steps_.empty(); }
 

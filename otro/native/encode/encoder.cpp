@@ -85,7 +85,7 @@ size_t Encoder::find_words(const PaddedText& input, Cells& text) const {
   return text.size() == size ? input.bytes.size() + room_for_prefix : text.size();
 }
 
-std::vector<u32> Encoder::to_ids(const Cells& tokens, size_t count) const {
+Secret<std::vector<u32>> Encoder::to_ids(const Cells& tokens, size_t count) const {
   Cells values = tokens;
   values.resize(count);
   rewrite(values, [](Words cell, size_t) { return cell & kValue; });
@@ -104,13 +104,13 @@ Encoding::Encoding(const Encoder& encoder, const PaddedText& input, bool add_spe
   if (add_special_tokens) append(encoder.ids_before_, kId);
 }
 
-void Encoding::append(std::span<const u32> cells, u32 flags) {
+void Encoding::append(Secret<std::span<const u32>> cells, u32 flags) {
   size_t at = pending_.size();
   pending_.resize(at + cells.size());
   for (u32 cell : cells) pending_[at++] = cell | flags;
 }
 
-std::vector<u32> Encoding::advance(size_t every, Reader& oram) {
+Secret<std::vector<u32>> Encoding::advance(size_t every, Reader& oram) {
   if (every > kLargestChunk) throw std::invalid_argument("a chunk has at most 65,536 ids");
   if (done()) return {};
   if (!merger_) {

@@ -19,8 +19,8 @@ constexpr size_t kLargestChunk = 65536;   // ids
 // UTF-8 and then 0xFF bytes. Where there is a control bitmap, special tokens match only on its
 // bits.
 struct PaddedText {
-  std::span<const u8> bytes;
-  std::optional<std::span<const u8>> control;
+  Secret<std::span<const u8>> bytes;                   // at most kLongestText
+  std::optional<Secret<std::span<const u8>>> control;  // a bit for each of them
 };
 
 class Encoder {
@@ -31,13 +31,13 @@ class Encoder {
   const Table& oram_table() const { return merges_.of_symbols.entries(); }
   size_t bytes() const { return merges_.of_symbols.bytes() + merges_.of_bytes.bytes(); }
 
-  // All stages before merging. Returns how many cells may be in use.
+  // All stages before merging. Returns a public bound on how many cells are in use.
   size_t find_words(const PaddedText& input, Cells& text) const;
 
  private:
   friend class Encoding;
 
-  std::vector<u32> to_ids(const Cells& tokens, size_t count) const;
+  Secret<std::vector<u32>> to_ids(const Cells& tokens, size_t count) const;
 
   Prefix prefix_;
   Fold fold_;
@@ -60,11 +60,12 @@ class Encoding {
   bool done() const { return merger_ && merger_->done(); }
 
   // Works on, and returns the next ids: some multiple of `every`, possibly none, or at the end all
-  // that are left. With `every` zero it goes to the end at once.
-  std::vector<u32> advance(size_t every, Reader& oram);
+  // that are left. With `every` zero it goes to the end at once. `every` is at most
+  // kLargestChunk. How many ids there are is declassified.
+  Secret<std::vector<u32>> advance(size_t every, Reader& oram);
 
  private:
-  void append(std::span<const u32> cells, u32 flags);
+  void append(Secret<std::span<const u32>> cells, u32 flags);
 
   const Encoder& encoder_;
   const bool add_special_tokens_;

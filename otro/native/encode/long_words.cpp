@@ -18,7 +18,7 @@ Bits whole_words(const Bits& cells, const Bits& joins) {
   return cells.spread_later(joins).spread_earlier(joins.earlier());
 }
 
-void copy_if(u32 mask, const u32* from, u32* to, size_t count) {
+void copy_if(Mask mask, Secret<const u32*> from, Secret<u32*> to, size_t count) {
   for (size_t i = 0; i < count; i += 8) {
     store(to + i, select(splat(mask), load(from + i), load(to + i)));
   }
@@ -69,12 +69,12 @@ void LongWords::merge_picked(const MergeTables& tables, Cells& text, Reader& ora
       }
     }
   };
-  for_each_pairing([&](u32 mask, size_t in_text, size_t in_slots) {
+  for_each_pairing([&](Mask mask, size_t in_text, size_t in_slots) {
     copy_if(mask, words.data() + in_text, picked.data() + in_slots, class_);
   });
   Merger merger(tables, std::move(picked), slots_ * class_, class_);
   while (!merger.done()) merger.advance(oram);
-  for_each_pairing([&](u32 mask, size_t in_text, size_t in_slots) {
+  for_each_pairing([&](Mask mask, size_t in_text, size_t in_slots) {
     copy_if(mask, merger.text().data() + in_slots, words.data() + in_text, class_);
   });
   rewrite(text, [&](Words cell, size_t i) {

@@ -10,7 +10,7 @@ namespace otro {
 
 class LongWords {
  public:
-  // Refuses a text that is past the budget.
+  // Declassifies the longest word's size class, and refuses a text that is past the budget.
   LongWords(const Cells& text, size_t budget);
 
   // The stripe length for the Merger that follows `merge_picked`.
@@ -23,7 +23,8 @@ class LongWords {
 
  private:
   size_t class_, extra_cost_, slots_ = 0;
-  std::vector<u32> numbers_;  // of the stripes with part of a long word, from 1; others have 0
+  // The stripes that hold part of a long word are numbered from 1, and the others have 0.
+  Secret<std::vector<u32>> numbers_;
 };
 
 }  // namespace otro

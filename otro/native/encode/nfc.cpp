@@ -164,7 +164,7 @@ void Nfc::reorder(Cells& characters) const {
   }
 }
 
-u32 Nfc::composite(u32 first, u32 second_number) const {
+Secret<u32> Nfc::composite(Secret<u32> first, Secret<u32> second_number) const {
   const Words pair = splat(second_number << 21 | first);
   Words found = {};
   for (size_t i = 0; i < pairs_.size(); i += 8)

@@ -15,11 +15,11 @@ class Nfc {
   void normalize(Cells& text) const;
 
  private:
-  bool needed(const Cells& text, const Cells& characters) const;
+  bool needed(const Cells& text, const Cells& characters) const;  // declassified
   Cells decompose(const Cells& text, const Cells& characters) const;
   void reorder(Cells& characters) const;
   void compose(Cells& characters) const;
-  u32 composite(u32 first, u32 second_number) const;
+  Secret<u32> composite(Secret<u32> first, Secret<u32> second_number) const;
 
   size_t run_budget_;
   SparseMap properties_, decomposition_numbers_, second_numbers_;

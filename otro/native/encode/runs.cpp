@@ -24,7 +24,7 @@ size_t run_class(const Cells& lengths, size_t usual) {
   return declassify(Public::kRunClass, size);
 }
 
-void refuse_if(u32 mask, const char* reason) {
+void refuse_if(Mask mask, const char* reason) {
   // The host would see the request end early in any case.
   if (declassify(Public::kRefused, mask)) throw Refused(reason);
 }

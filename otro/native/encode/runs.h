@@ -12,11 +12,11 @@ constexpr size_t kLongestRun = 65536;
 // run of the cell before.
 Cells run_lengths(const Bits& continues);
 
-// The smallest power of two, from `usual` up, that holds the longest run. It becomes public.
-// Refuses a run longer than kLongestRun.
+// The smallest power of two, from the power of two `usual` up, that holds the longest run. It
+// becomes public. Refuses a run longer than kLongestRun.
 size_t run_class(const Cells& lengths, size_t usual);
 
 // Ends the request if `mask` is set, which makes that one bit public.
-void refuse_if(u32 mask, const char* reason);
+void refuse_if(Mask mask, const char* reason);
 
 }  // namespace otro

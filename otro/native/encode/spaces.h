@@ -1,4 +1,4 @@
-// The space rules of SentencePiece-style pipelines.
+// The space rules of SentencePiece-style tokenizers.
 #pragma once
 
 #include "ct/cells.h"

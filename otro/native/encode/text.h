@@ -25,11 +25,11 @@ inline void rewrite(Cells& cells, Function function) {
   for (size_t i = 0; i < cells.size(); i += 8) cells.set(i, function(cells.at(i), i));
 }
 
-inline Words continues_character(Words cell) { return equal(cell & (kText | 0xC0), kText | 0x80); }
+inline Masks continues_character(Words cell) { return equal(cell & (kText | 0xC0), kText | 0x80); }
 
 // Unicode's White_Space, which is the reference's \s.
-inline Words is_space(Words code_point) {
-  Words space = between(code_point, 9, 13) | between(code_point, 0x2000, 0x200A);
+inline Masks is_space(Words code_point) {
+  Masks space = between(code_point, 9, 13) | between(code_point, 0x2000, 0x200A);
   for (u32 other : {0x20, 0x85, 0xA0, 0x1680, 0x2028, 0x2029, 0x202F, 0x205F, 0x3000}) {
     space |= equal(code_point, other);
   }

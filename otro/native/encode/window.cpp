@@ -19,8 +19,8 @@ Window::Window(Cells cells, Cells ranks)
   commit(kNoSymbol, kNoSymbol, cells_.size());  // changes nothing, and finds the best pair
 }
 
-Window::Lookup Window::propose(u32 active, size_t width) {
-  const u32 merging = active & has(best_rank_, ~0u);
+Window::Lookup Window::propose(Mask active, size_t width) {
+  const Mask merging = active & has(best_rank_, ~0u);
   place_ = select(merging, best_place_, kNowhere);
   const Words wanted = places_from(place_ - 1);
   const u32* const cell = cells_.data();
@@ -32,7 +32,7 @@ Window::Lookup Window::propose(u32 active, size_t width) {
           nearby_[3] & kValue & has(nearby_[3], kJoins)};
 }
 
-void Window::commit(u32 with_left, u32 with_right, size_t width) {
+void Window::commit(Secret<u32> with_left, Secret<u32> with_right, size_t width) {
   // The patch covers the merged cell and the one before it, and the cells after it move up.
   const Words joins = has(permute(nearby_, Words{1, 3}), kJoins);
   const u32 made = (nearby_[1] & kJoins) | kText | (kNoSymbol - best_rank_);
@@ -57,7 +57,7 @@ void Window::commit(u32 with_left, u32 with_right, size_t width) {
       best = smaller(best, new_rank ^ place ^ ~(kPlaces - 1));
     }
     const u32 found = smallest(best), found_rank = ~found >> kPlaceBits;
-    const u32 better = less(best_rank_, found_rank);
+    const Mask better = less(best_rank_, found_rank);
     best_rank_ = select(better, found_rank, best_rank_);
     best_place_ = select(better, u32(start) + (found & (kPlaces - 1)), best_place_);
   }

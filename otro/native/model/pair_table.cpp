@@ -22,20 +22,20 @@ Words scale(Words hash, u32 range) {
 }  // namespace
 
 template <class T>
-T PairTable::check_of(T left, T right) const {
+Secret<T> PairTable::check_of(Secret<T> left, Secret<T> right) const {
   return (left + mix(right + 1)) & ((1u << check_bits_) - 1);
 }
 
 // Squaring makes the first buckets large and the last ones small. The large are placed while the
 // table is empty, and the small still fit when it is nearly full.
 template <class T>
-T PairTable::bucket_of(T check) const {
+Secret<T> PairTable::bucket_of(Secret<T> check) const {
   const T hash = mix(check + buckets_), root = hash >> 16;
   return scale((root * root >> 2) * 3 + (hash >> 2), buckets_);
 }
 
 template <class T>
-T PairTable::offset_of(T check, T pilot) const {
+Secret<T> PairTable::offset_of(Secret<T> check, Secret<T> pilot) const {
   return scale(mix(check << 8 | pilot), size_);
 }
 

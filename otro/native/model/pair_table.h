@@ -21,16 +21,17 @@ class PairTable {
   const Table& entries() const { return entries_; }
   size_t bytes() const { return entries_.bytes() + pilots_.bytes(); }
 
-  // The merged symbols of the first `count` pairs, or kNoSymbol. `reader` reads entries().
+  // The merged symbols of the first `count` pairs, or kNoSymbol. `count` is at most kBatch, and
+  // `reader` reads entries(). The table is public; which pairs are looked up is not.
   Batch find(const Batch& left, const Batch& right, size_t count, Reader& reader) const;
 
  private:
   template <class T>
-  T check_of(T left, T right) const;
+  Secret<T> check_of(Secret<T> left, Secret<T> right) const;
   template <class T>
-  T bucket_of(T check) const;
+  Secret<T> bucket_of(Secret<T> check) const;
   template <class T>
-  T offset_of(T check, T pilot) const;
+  Secret<T> offset_of(Secret<T> check, Secret<T> pilot) const;
   bool place(std::span<const Merge> merges);
 
   u32 check_bits_, size_, buckets_;

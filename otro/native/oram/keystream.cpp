@@ -39,12 +39,12 @@ Keystream::~Keystream() {
   explicit_bzero(buffer_, sizeof buffer_);
 }
 
-void Keystream::expand(const u8 (&key)[16]) {
+void Keystream::expand(const Secret<u8> (&key)[16]) {
   round_keys_[0] = load<__m128i>(key);
   schedule<0x01, 0x02, 0x04, 0x08, 0x10, 0x20, 0x40, 0x80, 0x1B, 0x36>(round_keys_);
 }
 
-u64 Keystream::next() {
+Secret<u64> Keystream::next() {
   if (drawn_ % 16 == 0) {
     for (u64 i = 0; i < 8; ++i) {
       __m128i block = _mm_set_epi64x(0, int64_t(drawn_ / 2 + i)) ^ round_keys_[0];

@@ -66,7 +66,7 @@ Batch Permutation::operator()(const Batch& indices, size_t lanes) const {
 
 // Bits 0 to 3 of the XOR are a byte shuffle, bit 4 swaps a vector's halves, and bits 5 to 8 are a
 // butterfly across the strips.
-void Permutation::flip_columns(const Table& function, u8* plane) const {
+void Permutation::flip_columns(const Secret<Table>& function, Secret<u8*> plane) const {
   constexpr Bytes kIdentity = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15,
                                0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   const size_t strip = size_t{rows_} * 32;
@@ -107,7 +107,7 @@ void Permutation::flip_columns(const Table& function, u8* plane) const {
 // A barrel shifter. Pass p moves a column down by 2^p rows if bit p of its amount is set. Walking
 // the rows in steps of 2^p visits them all, since their number is odd, and lets three passes run
 // in one walk, with the rows that they look back on held in registers.
-void Permutation::turn_rows(const Table& function, u8* plane) const {
+void Permutation::turn_rows(const Secret<Table>& function, Secret<u8*> plane) const {
   const size_t strip = size_t{rows_} * 32;
   for (u32 s = 0; s < kStrips; ++s, plane += strip) {
     auto mask = [&](int bit) {
@@ -141,7 +141,7 @@ void Permutation::turn_rows(const Table& function, u8* plane) const {
   }
 }
 
-void Permutation::shuffle(const Table& source, Table& target) const {
+void Permutation::shuffle(const Table& source, Secret<Table>& target) const {
   const size_t filled = round_up(source.size(), 32);
   for (size_t byte = 0; byte < source.width(); ++byte) {
     u8* const plane = target.plane(byte);

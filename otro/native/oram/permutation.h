@@ -25,18 +25,20 @@ class Permutation {
   size_t size() const { return size_t{rows_} * kColumns; }
   size_t bytes() const { return kRounds / 2 * (functions_[0].bytes() + functions_[1].bytes()); }
   void rekey();
+
+  // Where the first `lanes` indices go. They are below size(), and `lanes` is at most kBatch.
   Batch operator()(const Batch& indices, size_t lanes = kBatch) const;
 
   // Moves entry i of `source` to entry (*this)(i) of `target`, whose size is size().
-  void shuffle(const Table& source, Table& target) const;
+  void shuffle(const Table& source, Secret<Table>& target) const;
 
  private:
-  void flip_columns(const Table& function, u8* plane) const;
-  void turn_rows(const Table& function, u8* plane) const;
+  void flip_columns(const Secret<Table>& function, Secret<u8*> plane) const;
+  void turn_rows(const Secret<Table>& function, Secret<u8*> plane) const;
 
   u32 rows_;
-  std::vector<std::vector<u32>> walks_;   // for turn_rows: public offsets into a strip
-  std::array<Table, kRounds> functions_;  // even rounds by row, odd rounds by column
+  std::vector<std::vector<u32>> walks_;           // for turn_rows: public offsets into a strip
+  std::array<Secret<Table>, kRounds> functions_;  // even rounds by row, odd rounds by column
 };
 
 }  // namespace otro

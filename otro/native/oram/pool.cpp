@@ -19,14 +19,13 @@ double seconds_since(Clock::time_point start) {
 Pools::Pools(const std::vector<PoolShape>& shapes, size_t workers, bool record_slots)
     : inline_rebuilds_(workers == 0), record_slots_(record_slots), pools_(shapes.size()) {
   for (u32 p = 0; p < shapes.size(); ++p) {
-    const auto [source, replicas, epoch, shuffle] = shapes[p];
-    if (replicas == 0) throw std::invalid_argument("a pool needs at least one replica");
-    for (size_t i = 0; i < replicas; ++i) {
-      pools_[p].spent.push_back(
-          &members_.emplace_back(Member{Replica(*source, epoch, shuffle), p}));
+    const auto [source, copies, epoch, shuffle] = shapes[p];
+    if (copies == 0) throw std::invalid_argument("a pool needs at least one copy");
+    for (size_t i = 0; i < copies; ++i) {
+      pools_[p].spent.push_back(&members_.emplace_back(Member{Copy(*source, epoch, shuffle), p}));
     }
     pools_[p].stats = {
-        .replicas = replicas, .epoch = epoch, .replica_bytes = members_.back().replica.bytes()};
+        .copies = copies, .epoch = epoch, .copy_bytes = members_.back().copy.bytes()};
   }
   try {
     while (threads_.size() < workers) threads_.emplace_back([this] { work(); });
@@ -48,7 +47,7 @@ void Pools::close() {
   for (std::thread& thread : threads) thread.join();
 }
 
-// Pads the epoch of the pool's oldest spent replica and rebuilds it, with the lock released.
+// Pads the epoch of the pool's oldest spent copy and rebuilds it, with the lock released.
 void Pools::refresh(Lock& lock, Pool& pool) {
   Member* const member = pool.spent.front();
   pool.spent.pop_front();
@@ -56,10 +55,10 @@ void Pools::refresh(Lock& lock, Pool& pool) {
   const auto start = Clock::now();
   std::exception_ptr failure;
   try {
-    while (const size_t count = std::min(kBatch, member->replica.room())) {
-      record(*member, member->replica.pad(count), count);
+    while (const size_t count = std::min(kBatch, member->copy.room())) {
+      record(*member, member->copy.pad(count), count);
     }
-    member->replica.rebuild();
+    member->copy.rebuild();
   } catch (...) {
     failure = std::current_exception();
   }
@@ -95,7 +94,7 @@ void Pools::await(Lock& lock, Pool& pool) {
 void Pools::wait_ready() {
   Lock lock(mutex_);
   for (Pool& pool : pools_) {
-    while (failure_ || pool.fresh.size() + pool.held < pool.stats.replicas) await(lock, pool);
+    while (failure_ || pool.fresh.size() + pool.held < pool.stats.copies) await(lock, pool);
   }
 }
 
@@ -122,7 +121,7 @@ Pools::Member* Pools::take(size_t index) {
 void Pools::give_back(Member* member) {
   const Lock lock(mutex_);
   Pool& pool = pools_[member->pool];
-  pool.stats.accesses += pool.stats.epoch - member->replica.room();
+  pool.stats.accesses += pool.stats.epoch - member->copy.room();
   --pool.held;
   pool.spent.push_back(member);
   inline_rebuilds_ ? has_fresh_.notify_all() : has_spent_.notify_one();
@@ -147,10 +146,10 @@ std::vector<SlotRead> Pools::take_recorded_slots() {
 }
 
 void Lease::read(const Batch& indices, size_t count, Batch* words) {
-  if (member_ && member_->replica.room() < count) release();
+  if (member_ && member_->copy.room() < count) release();
   if (!member_) member_ = pools_.take(pool_);
-  pools_.record(*member_, member_->replica.read(indices, count, words), count);
-  if (member_->replica.room() == 0) release();
+  pools_.record(*member_, member_->copy.read(indices, count, words), count);
+  if (member_->copy.room() == 0) release();
 }
 
 void Lease::release() {

@@ -1,4 +1,6 @@
-// Replicas that serve in turn while background threads rebuild the spent ones.
+// Copies of an ORAM that serve in turn while background threads rebuild the spent ones.
+//
+// Which copy serves, and when it is rebuilt, follows from counts of accesses, which are public.
 #pragma once
 
 #include <condition_variable>
@@ -9,19 +11,19 @@
 #include <thread>
 #include <vector>
 
-#include "oram/replica.h"
+#include "oram/copy.h"
 
 namespace otro {
 
 struct PoolShape {
   const Table* source;
-  size_t replicas;
+  size_t copies;
   size_t epoch;
-  Replica::Shuffle shuffle = Replica::by_network;
+  Copy::Shuffle shuffle = Copy::by_network;
 };
 
 struct PoolStats {
-  size_t replicas = 0, fresh = 0, epoch = 0, replica_bytes = 0;
+  size_t copies = 0, fresh = 0, epoch = 0, copy_bytes = 0;
   u64 accesses = 0;  // of finished epochs, padding aside
   u64 rebuilds = 0, stalls = 0;
   double rebuild_seconds = 0, stall_seconds = 0;
@@ -35,11 +37,11 @@ struct SlotRead {
 // Several pools, one for each table, that share their threads.
 class Pools {
  public:
-  // Without workers, a caller that finds no fresh replica rebuilds one itself.
+  // Without workers, a caller that finds no fresh copy rebuilds one itself.
   Pools(const std::vector<PoolShape>& shapes, size_t workers, bool record_slots);
   ~Pools();
 
-  void wait_ready();  // until every replica that no lease holds is fresh
+  void wait_ready();  // until every copy that no lease holds is fresh
   void close();       // wakes every waiter with Closed
   PoolStats stats(size_t pool);
   std::vector<SlotRead> take_recorded_slots();
@@ -48,7 +50,7 @@ class Pools {
   friend class Lease;
 
   struct Member {
-    Replica replica;
+    Copy copy;
     u32 pool, epoch = 0;
   };
   struct Pool {
@@ -76,7 +78,7 @@ class Pools {
   std::vector<std::thread> threads_;
 };
 
-// Reads one pool's table, holding one replica at a time and moving on by access count alone. When
+// Reads one pool's table, holding one copy at a time and moving on by access count alone. When
 // the lease ends, by an error too, its last epoch is padded and never read again.
 class Lease final : public Reader {
  public:

@@ -76,15 +76,15 @@ void bind_pools(nb::module_& module, nb::class_<Tokenizer>& tokenizer) {
       .def("pool_stats",
            [](Tokenizer& self, size_t pool) {
              const PoolStats s = self.pools()->stats(pool != 0);
-             return nb::make_tuple(s.replicas, s.fresh, s.epoch, s.replica_bytes, s.accesses,
-                                   s.rebuilds, s.stalls, s.rebuild_seconds, s.stall_seconds);
+             return nb::make_tuple(s.copies, s.fresh, s.epoch, s.copy_bytes, s.accesses, s.rebuilds,
+                                   s.stalls, s.rebuild_seconds, s.stall_seconds);
            })
       .def("take_recorded_slots",
            [](Tokenizer& self) { return to_python(self.pools()->take_recorded_slots()); })
       .def_prop_ro("longest_epoch",
                    [](Tokenizer& self) {
-                     return std::min(Replica::longest_epoch(self.encoder().oram_table()),
-                                     Replica::longest_epoch(self.spelling().oram_table()));
+                     return std::min(Copy::longest_epoch(self.encoder().oram_table()),
+                                     Copy::longest_epoch(self.spelling().oram_table()));
                    })
       .def_prop_ro("table_bytes", [](Tokenizer& self) {
         return self.encoder().bytes() + self.spelling().bytes();

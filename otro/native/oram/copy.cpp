@@ -1,4 +1,4 @@
-#include "oram/replica.h"
+#include "oram/copy.h"
 
 #include <bit>
 #include <stdexcept>
@@ -51,11 +51,11 @@ extern "C" __attribute__((noinline, visibility("default"))) void otro_read_slots
   for (size_t i = 0; i < count; ++i) out[i] = table[where.get(i)];
 }
 
-size_t Replica::longest_epoch(const Table& source) {
+size_t Copy::longest_epoch(const Table& source) {
   return std::min(size_t{1} << 16, size_t{1} << (32 - std::bit_width(source.size())));
 }
 
-Replica::Replica(const Table& source, size_t epoch, Shuffle shuffle)
+Copy::Copy(const Table& source, size_t epoch, Shuffle shuffle)
     : source_(source),
       shuffle_(shuffle),
       epoch_(epoch),
@@ -68,12 +68,12 @@ Replica::Replica(const Table& source, size_t epoch, Shuffle shuffle)
   }
 }
 
-size_t Replica::bytes() const {
+size_t Copy::bytes() const {
   return permutation_.bytes() + (permutation_.size() + epoch_) * source_.width() +
          epoch_ * sizeof(u32);
 }
 
-void Replica::rebuild() {
+void Copy::rebuild() {
   serving_ = false;
   used_ = epoch_;
   if (tags_.empty()) {
@@ -89,13 +89,13 @@ void Replica::rebuild() {
   serving_ = true;
 }
 
-Batch Replica::positions(size_t count) const {
+Batch Copy::positions(size_t count) const {
   if (count > room() || count > kBatch) throw std::logic_error("access past the end of an epoch");
   const Words first = kLanes + u32(used_);
   return {{first, first + 8, first + 16, first + 24}};
 }
 
-Batch Replica::earliest(const Batch& tags, size_t count) const {
+Batch Copy::earliest(const Batch& tags, size_t count) const {
   const auto scan = count <= 8    ? smallest_difference<1>
                     : count <= 16 ? smallest_difference<2>
                     : count <= 24 ? smallest_difference<3>
@@ -103,7 +103,7 @@ Batch Replica::earliest(const Batch& tags, size_t count) const {
   return scan(tags_.data(), used_ + count, tags);
 }
 
-Batch Replica::fetch(const Batch& indices, size_t count) {
+Batch Copy::fetch(const Batch& indices, size_t count) {
   Batch secret = permutation_(indices, count);
   for (size_t unused = count; unused < kBatch; ++unused) secret.put(unused, 0);
   // No index is fetched twice under one key, so its slot is a fresh pseudorandom value.
@@ -117,8 +117,8 @@ Batch Replica::fetch(const Batch& indices, size_t count) {
   return slots;
 }
 
-Batch Replica::read(const Batch& indices, size_t count, Batch* words) {
-  if (!serving_) throw std::logic_error("read from a spent replica");
+Batch Copy::read(const Batch& indices, size_t count, Batch* words) {
+  if (!serving_) throw std::logic_error("read from a spent copy");
   const Batch own = positions(count);
 
   // The batch joins the stash before the search, so that it finds repeats within itself too.
@@ -137,7 +137,7 @@ Batch Replica::read(const Batch& indices, size_t count, Batch* words) {
   return slots;
 }
 
-Batch Replica::pad(size_t count) {
+Batch Copy::pad(size_t count) {
   serving_ = false;
   return fetch(each([&](Words at) { return at + u32(source_.size()); }, positions(count)), count);
 }

@@ -8,19 +8,20 @@
 
 namespace otro {
 
-class Replica {
+class Copy {
  public:
   // A stash tag holds an index and a position in one word, which bounds the epoch.
   static size_t longest_epoch(const Table& source);
 
   // How a rebuild applies the permutation. The benchmarks compare other ways.
-  using Shuffle = void (*)(const Permutation&, const Table& source, Table& target);
-  static void by_network(const Permutation& permutation, const Table& source, Table& target) {
+  using Shuffle = void (*)(const Permutation&, const Table& source, Secret<Table>& target);
+  static void by_network(const Permutation& permutation, const Table& source,
+                         Secret<Table>& target) {
     permutation.shuffle(source, target);
   }
 
-  // Starts spent. `source` must outlive it.
-  Replica(const Table& source, size_t epoch, Shuffle shuffle = by_network);
+  // Starts spent. `source` must outlive it, and `epoch` is from kBatch to longest_epoch(source).
+  Copy(const Table& source, size_t epoch, Shuffle shuffle = by_network);
 
   // Starts a new epoch under fresh keys.
   void rebuild();
@@ -30,12 +31,12 @@ class Replica {
   // Accesses left in this epoch.
   size_t room() const { return epoch_ - used_; }
 
-  // Reads as Reader::read does, from `count` slots that this epoch has not read yet. Returns those
-  // slots, which are public.
+  // Reads as Reader::read does, from `count` slots that this epoch has not read yet. `count` is at
+  // most room(). Returns those slots, which are declassified.
   Batch read(const Batch& indices, size_t count, Batch* words);
 
-  // Makes up to a batch of dummy accesses towards the end of the epoch, and returns their slots.
-  // Afterwards the replica refuses to read until it is rebuilt.
+  // Makes up to a batch of dummy accesses towards the end of the epoch, at most room(), and returns
+  // their slots, declassified. Afterwards the copy refuses to read until it is rebuilt.
   Batch pad(size_t count);
 
  private:
@@ -50,9 +51,10 @@ class Replica {
   size_t used_;
   bool serving_ = false;
   Permutation permutation_;
-  Aligned<u8> slots_;      // in blocks of four, so that a slot's bytes mostly share a cache line
-  std::vector<u32> tags_;  // the stash: what each access asked for,
-  Table stash_;            // and what it read
+  // In blocks of four, so that a slot's bytes mostly share a cache line.
+  Secret<Aligned<u8>> slots_;
+  Secret<std::vector<u32>> tags_;  // the stash: what each access asked for,
+  Secret<Table> stash_;            // and what it read
 };
 
 }  // namespace otro
