@@ -1,10 +1,14 @@
-"""Bounded reads and all-or-nothing writes of the files that users name."""
+"""Bounded reads, all-or-nothing writes and locks of the files that users name."""
 
+import fcntl
 import io
 import os
 import re
 import secrets
+import shutil
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -73,15 +77,19 @@ def parse_toml(kind: type[D], text: str, path: Path, remedy: str) -> D:
 
 
 def write(path: Path, data: bytes) -> None:
+    """Keeps the mode of a file that it replaces, and outlasts a loss of power."""
     draft = path.parent / f".{path.name}.{secrets.token_hex(4)}.tmp"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("xb") as file:
+                with suppress(FileNotFoundError):
+                    shutil.copymode(path, draft)
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
+            _sync(path.parent)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
@@ -95,3 +103,40 @@ def create(path: Path, data: bytes, mode: int = 0o666) -> None:
             file.write(data)
     except OSError as error:
         raise UsageError(f"can't create {path}: {error.strerror}", "Name a new file.") from error
+
+
+@contextmanager
+def locked(path: Path, *, busy: UsageError | None = None) -> Iterator[None]:
+    """Hold this from reading a file until after writing it, so that no other's edit is lost.
+
+    It waits for other processes and threads or, if `busy` is given, raises that. It is not
+    re-entrant. The lock is a hidden file beside `path`, since `write` replaces `path` itself.
+    """
+    real = path.resolve()
+    lock = real.with_name(f".{real.name}.lock")
+    while True:
+        try:
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            file = lock.open("ab")
+        except OSError as error:
+            raise UsageError(f"can't lock {path}: {error.strerror}", "Check the path.") from error
+        with file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+            except BlockingIOError as error:
+                raise busy or error from None
+            # Otherwise the last holder removed this file while we waited for it.
+            if os.fstat(file.fileno()).st_nlink:
+                try:
+                    yield
+                finally:
+                    lock.unlink(missing_ok=True)
+                return
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -105,8 +105,8 @@ class Reason(Enum):
     TENANTS_SIGNATURE = "Tenants", "Sign it with the operator's key in the guest's configuration."
     TENANTS_TOO_OLD = (
         "Tenants",
-        "Your copy is out of date. Get the current files or, if yours is right, "
-        "apply it with a higher --serial.",
+        "Your copy is out of date. Bring it up to date with `otro fleet pull` or "
+        "`otro tenants pull`, which keep your changes, and apply again.",
     )
     NOT_ADMITTED = "Tenant's key", "Send the operator the public key that `otro keygen` prints."
 

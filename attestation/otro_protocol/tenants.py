@@ -45,7 +45,7 @@ class Tenant(Limits):
 
     @property
     def limits(self) -> Limits:
-        return Limits(**self.model_dump(exclude={"keys"}))
+        return Limits(**self.model_dump(include=set(Limits.model_fields)))
 
 
 class TenantTable(Document):
@@ -76,7 +76,10 @@ class SignedTenants(Document):
 
     @classmethod
     def sign(cls, tenants: Tenants, key: Ed25519PrivateKey) -> Self:
-        document = tenants.model_dump_json().encode()
+        return cls.of(tenants.model_dump_json().encode(), key)
+
+    @classmethod
+    def of(cls, document: bytes, key: Ed25519PrivateKey) -> Self:
         return cls(document=document, signature=key.sign(_LABEL + document))
 
     def open(self, operator_key: bytes) -> Tenants:

@@ -12,9 +12,11 @@ from otro_attestation.bundle import Bundle
 from otro_attestation.collateral.sample import Sample
 from otro_attestation.simulator import Simulator, rehearsal
 from otro_base.errors import UnavailableError
+from otro_client.operator import tenants_file
 from otro_protocol import onboarding, wire
-from otro_protocol.tenants import SignedTenants
+from otro_protocol.tenants import Limits, SignedTenants
 from otro_service import evidence
+from otro_service.tenancy import quotas
 from tests.onboarding.site import complete, otro
 from tests.service.servers import wait_until
 
@@ -59,7 +61,11 @@ def test_commands_edit_the_file_and_keep_its_comments(site):
         (["add", "beta", B, "--tokens-per-minute", 0], "greater than or equal to 1"),
         (["rotate", "beta", B], "no tenant 'beta'"),
         (["revoke", "acme", "--key", B], "not a key of 'acme'"),
+        (["limit", "acme"], "no limit is named"),
+        (["limit", "acme", "--concurrent-answers", 0], "greater than or equal to 1"),
+        (["suspend", "beta"], "no tenant 'beta'"),
         (["apply"], "no replica is named"),
+        (["pull"], "no replica is named"),
     ],
 )
 def test_a_wrong_command_changes_nothing(site, arguments, cause):
@@ -115,6 +121,113 @@ def test_rotation_needs_no_restart_on_either_side(site, guest):
     assert complete(client) == "HiHi"
 
 
+def test_a_suspended_tenant_is_shut_out_and_returns_as_it_was(site, guest):
+    otro("tenants", "limit", "acme", "--concurrent-answers", 3)
+    before, client = listed(), site.client()
+    otro("tenants", "suspend", "acme")
+    assert "changed  acme: suspended, concurrent_answers from 32 to 3" in site.apply().output
+    with pytest.raises(openai.PermissionDeniedError, match="not admitted"):
+        complete(client)
+    assert "(suspended)" in otro("tenants", "list").stdout
+    assert not listed()
+
+    FILE.unlink()
+    SIGNED.unlink()
+    otro("tenants", "pull", guest.operator)
+    otro("tenants", "resume", "acme")
+    site.apply()
+    assert (listed(), complete(client)) == (before, "HiHi")
+    otro("tenants", "limit", "acme", "--reset")
+    assert listed()["acme"]["concurrent_answers"] == 32
+
+
+def test_a_change_of_limits_ends_no_session_and_locks_no_one_out(site, guest):
+    connection = site.by_hand()
+    session = connection.session(site.folder / "acme")
+    complete(client := site.client())
+    for limit in (500, 30, 20):
+        otro("tenants", "limit", "acme", "--requests-per-minute", limit)
+        site.apply()
+        assert connection.call(wire.MODEL_ROUTE, method="GET", authorization=session).is_success
+        assert complete(client) == "HiHi"
+
+
+def test_a_lower_limit_makes_no_wait_longer(monkeypatch):
+    def wait(quota):
+        with pytest.raises(wire.ApiError) as refusal, quota.admit():
+            pass
+        return refusal.value.retry_after
+
+    monkeypatch.setattr(quotas, "monotonic", lambda: 0)
+    quota = quotas.Quota(Limits(tokens_per_minute=600_000))
+    with quota.admit() as ticket:
+        ticket.charge_prompt(900_000)
+        assert wait(quota) == 31
+        quota.set_limits(Limits(tokens_per_minute=600))
+        assert wait(quota) == 31
+        for _ in range(10_000):
+            ticket.charge_token()
+    assert wait(quota) == 32
+    assert quota.usage.completion_tokens == 10_000
+
+
+def test_a_stale_copy_never_brings_a_revoked_tenant_back(site, guest):
+    stale = {path: path.read_bytes() for path in (FILE, SIGNED)}
+    otro("tenants", "revoke", "acme")
+    otro("tenants", "add", "beta", B)
+    shown = site.apply().output
+    assert "removed  acme" in shown
+    assert "added    beta" in shown
+    for path, data in stale.items():
+        path.write_bytes(data)
+
+    otro("tenants", "add", "gamma", C)
+    for limit in range(1, 5):
+        otro("tenants", "limit", "gamma", "--concurrent-answers", limit)
+        assert "otro tenants pull" in site.apply(status=1).output
+        otro("tenants", "apply", "--sign-only")
+        refusal = guest.http.put("/tenants", content=SIGNED.read_bytes())
+        assert code(refusal) == (409, "tenants_too_old")
+    assert "they shut out acme" in site.apply("--serial", 99, status=1).output
+
+    assert "undone" not in otro("tenants", "pull", guest.operator).output
+    assert "added    gamma" in site.apply().output
+    assert {name: t["concurrent_answers"] for name, t in listed().items()} == {
+        "beta": 32,
+        "gamma": 4,
+    }
+    site.onboard("acme", status=1)
+
+
+def test_a_higher_serial_stands_in_for_a_lost_signed_file(site, guest):
+    SIGNED.unlink()
+    otro("tenants", "add", "beta", B)
+    site.apply(status=1)
+    assert "added    beta" in site.apply("--serial", 9).output
+
+
+@pytest.mark.parametrize("damaged", [FILE, SIGNED])
+def test_a_damaged_file_is_recovered_from_a_replica(site, guest, damaged):
+    before = listed()
+    damaged.write_bytes(b"\xff{")
+    site.apply(status=2)
+    otro("tenants", "pull", guest.operator)
+    assert listed() == before
+    assert "No tenant is added" in site.apply().output
+    assert [p.read_bytes() for p in Path().glob("*.old")] == [b"\xff{"] * (damaged == FILE)
+
+
+def test_edits_at_the_same_time_are_all_kept(site):
+    def add(number):
+        entry = {"keys": [f"{number:064x}"]}
+        tenants_file.edit(FILE, lambda table, _: table.update({f"t{number}": entry}))
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(add, range(24)))
+    assert len(listed()) == 24
+    assert not list(Path().glob(".*"))
+
+
 def test_unsigned_forged_and_older_documents_are_refused(site, guest):
     older = SIGNED.read_bytes()
     otro("tenants", "revoke", "acme")
@@ -136,7 +249,7 @@ def test_unsigned_forged_and_older_documents_are_refused(site, guest):
 
     SIGNED.write_bytes(older)
     otro("tenants", "add", "beta", B)
-    assert "needs serial 4" in site.apply(status=1).output, "a colleague's copy, equally numbered"
+    assert "hold serial 3" in site.apply(status=1).output, "a colleague's copy, equally numbered"
     assert guest.http.get("/status").json()["tenants_serial"] == 3
     site.onboard("acme", status=1)
 

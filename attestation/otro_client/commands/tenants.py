@@ -1,38 +1,52 @@
 """`otro tenants`: the operator admits, limits and revokes tenants."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from otro_base.errors import AttestationError, UsageError
+from otro_base.errors import AdvisedError, UnavailableError, UsageError
 from otro_client.commands.options import Json
 from otro_client.commands.outcome import complain, exit_status, exiting_on_error
+from otro_client.operator import places
 
 if TYPE_CHECKING:
-    from otro_protocol.tenants import Tenant
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+    from otro_client.operator.tenants_file import Pull
+    from otro_protocol.editions import Edition, Listing
 
 app = typer.Typer(help="As the operator, admit, limit and revoke tenants.", no_args_is_help=True)
 
-_FILE, _KEY = Path("tenants.toml"), Path("operator.key")
-File = Annotated[Path, typer.Option("--file", envvar="OTRO_TENANTS", help="The tenants file.")]
+File = Annotated[
+    Path | None,
+    typer.Option("--file", envvar="OTRO_TENANTS", help="Default: tenants.toml, or a rehearsal's."),
+]
 OperatorKey = Annotated[
-    Path, typer.Option(envvar="OTRO_OPERATOR_KEY", help="The private key that signs the file.")
+    Path | None,
+    typer.Option(envvar="OTRO_OPERATOR_KEY", help="Default: operator.key, or a rehearsal's."),
+]
+Replicas = Annotated[
+    list[str] | None,
+    typer.Argument(envvar="OTRO_REPLICAS", help="The address of each replica's operator port."),
 ]
 Name = Annotated[str, typer.Argument(help="The tenant's name.")]
 PublicKey = Annotated[str, typer.Argument(help="What the tenant's `otro keygen` printed.")]
 Limit = Annotated[int | None, typer.Option(help="Default: as in the file's defaults.")]
+NewLimit = Annotated[int | None, typer.Option(help="Default: as it is.")]
 
 
 @app.command()
-def init(file: File = _FILE, operator_key: OperatorKey = _KEY) -> None:
+def init(file: File = None, operator_key: OperatorKey = None) -> None:
     """Make the file and your signing key, where missing, and print the public key."""
     from otro_base import files, keys
     from otro_client.operator.tenants_file import TEMPLATE
 
-    with exiting_on_error():
+    file, operator_key = file or places.TENANTS, operator_key or places.KEY
+    with exiting_on_error(), files.locked(file):
         exists = operator_key.exists()
         key = keys.load(operator_key, "Name another file.") if exists else keys.create(operator_key)
         if not file.exists():
@@ -49,23 +63,70 @@ def add(
     tokens_per_minute: Limit = None,
     text_bytes_per_minute: Limit = None,
     concurrent_answers: Limit = None,
-    file: File = _FILE,
+    file: File = None,
 ) -> None:
     """Add a tenant to the file."""
-    limits = {
-        "requests_per_minute": requests_per_minute,
-        "tokens_per_minute": tokens_per_minute,
-        "text_bytes_per_minute": text_bytes_per_minute,
-        "concurrent_answers": concurrent_answers,
-    }
+    limits = _given(
+        requests_per_minute, tokens_per_minute, text_bytes_per_minute, concurrent_answers
+    )
 
-    def change(table: Any, tenants: Mapping[str, "Tenant"]) -> None:
+    def change(table: Any, tenants: Mapping[str, "Listing"]) -> None:
         if name in tenants:
-            remedy = "Change its key with `otro tenants rotate`, and its limits in the file."
+            remedy = "Change it with `otro tenants rotate` or `otro tenants limit`."
             raise UsageError(f"'{name}' is already a tenant", remedy)
-        table[name] = {"keys": [_spelled(key)]} | {k: v for k, v in limits.items() if v is not None}
+        table[name] = {"keys": [_spelled(key)]} | limits
 
     _edit(file, change, f"Added {name}")
+
+
+@app.command()
+def limit(
+    name: Name,
+    requests_per_minute: NewLimit = None,
+    tokens_per_minute: NewLimit = None,
+    text_bytes_per_minute: NewLimit = None,
+    concurrent_answers: NewLimit = None,
+    reset: Annotated[
+        bool, typer.Option("--reset", help="Return its other limits to the file's defaults.")
+    ] = False,
+    file: File = None,
+) -> None:
+    """Change a tenant's limits."""
+    limits = _given(
+        requests_per_minute, tokens_per_minute, text_bytes_per_minute, concurrent_answers
+    )
+
+    def change(table: Any, tenants: Mapping[str, "Listing"]) -> None:
+        present = _find(name, tenants).limits
+        if not limits and not reset:
+            raise UsageError("no limit is named", "Give one, such as --tokens-per-minute 200000.")
+        for setting, _ in present if reset else ():
+            table[name].pop(setting, None)
+        table[name].update(limits)
+
+    _edit(file, change, f"Changed the limits of {name}")
+
+
+@app.command()
+def suspend(name: Name, file: File = None) -> None:
+    """Shut a tenant out, but keep its keys and limits."""
+
+    def change(table: Any, tenants: Mapping[str, "Listing"]) -> None:
+        _find(name, tenants)
+        table[name]["suspended"] = True
+
+    _edit(file, change, f"Suspended {name}")
+
+
+@app.command()
+def resume(name: Name, file: File = None) -> None:
+    """Admit a suspended tenant again."""
+
+    def change(table: Any, tenants: Mapping[str, "Listing"]) -> None:
+        _find(name, tenants)
+        table[name].pop("suspended", None)
+
+    _edit(file, change, f"Resumed {name}")
 
 
 @app.command()
@@ -75,11 +136,11 @@ def rotate(
     keep_old: Annotated[
         bool, typer.Option("--keep-old", help="Admit the new key beside the present ones.")
     ] = False,
-    file: File = _FILE,
+    file: File = None,
 ) -> None:
     """Replace a tenant's keys with this one."""
 
-    def change(table: Any, tenants: Mapping[str, "Tenant"]) -> None:
+    def change(table: Any, tenants: Mapping[str, "Listing"]) -> None:
         present = _find(name, tenants).keys
         table[name]["keys"] = [_spelled(k) for k in (*(present if keep_old else ()), key)]
 
@@ -90,11 +151,11 @@ def rotate(
 def revoke(
     name: Name,
     key: Annotated[str | None, typer.Option(help="Remove only this one of its keys.")] = None,
-    file: File = _FILE,
+    file: File = None,
 ) -> None:
     """Remove a tenant, or one of its keys, from the file."""
 
-    def change(table: Any, tenants: Mapping[str, "Tenant"]) -> None:
+    def change(table: Any, tenants: Mapping[str, "Listing"]) -> None:
         present = [_spelled(k) for k in _find(name, tenants).keys]
         if key is not None and _spelled(key) not in present:
             raise UsageError(f"that is not a key of '{name}'", "See `otro tenants list`.")
@@ -107,72 +168,142 @@ def revoke(
 
 
 @app.command("list")
-def list_tenants(file: File = _FILE, as_json: Json = False) -> None:
+def list_tenants(file: File = None, as_json: Json = False) -> None:
     """Show each tenant's limits and keys, as the file has them."""
     from otro_client.operator import tenants_file
     from otro_protocol.tenants import Limits
 
     with exiting_on_error():
-        tenants, signed = tenants_file.load(file), tenants_file.last_signed(file)
+        file = file or places.default(places.TENANTS)
+        tenants, signed = tenants_file.listings(file), tenants_file.last_edition(file)
     if as_json:
         listed = {name: tenant.model_dump() for name, tenant in tenants.items()}
-        typer.echo(json.dumps({"version": 1, "tenants": listed}, indent=1))
+        # As in release 0.1.0, `tenants` are those whom the file admits.
+        suspended = {n: listed.pop(n) for n in tenants if listed[n].pop("suspended")}
+        typer.echo(json.dumps({"version": 1, "tenants": listed, "suspended": suspended}, indent=1))
     else:
         width = max(map(len, ["tenant", *tenants]))
         typer.echo("  ".join(["tenant".ljust(width), *Limits.model_fields, "keys"]))
         for name, tenant in tenants.items():
             limits = [f"{value:,}".rjust(len(limit)) for limit, value in tenant.limits]
-            typer.echo("  ".join([name.ljust(width), *limits, *map(_spelled, tenant.keys)]))
-    if (signed.tenants if signed else {}) != tenants:
+            keys = [*map(_spelled, tenant.keys), *["(suspended)"] * tenant.suspended]
+            typer.echo("  ".join([name.ljust(width), *limits, *keys]))
+    if (signed.listings if signed else {}) != tenants:
         typer.echo("The file has changes that are not applied yet.", err=True)
 
 
 @app.command()
 def apply(
-    replicas: Annotated[
-        list[str] | None,
-        typer.Argument(envvar="OTRO_REPLICAS", help="The address of each replica's operator port."),
-    ] = None,
+    replicas: Replicas = None,
     sign_only: Annotated[
         bool, typer.Option("--sign-only", help="Write the signed document, and send it nowhere.")
     ] = False,
     serial: Annotated[
         int | None, typer.Option(min=1, max=2**53 - 1, help="Default: one more for each change.")
     ] = None,
-    file: File = _FILE,
-    operator_key: OperatorKey = _KEY,
+    file: File = None,
+    operator_key: OperatorKey = None,
 ) -> None:
     """Sign the file and hand it to the replicas, where it takes effect at once."""
-    from otro_base import keys
     from otro_client.operator import tenants_file
     from otro_client.operator.replicas import hand_in
 
     with exiting_on_error():
         if not replicas and not sign_only:
             raise UsageError("no replica is named", "Give addresses, or run `otro fleet apply`.")
-        key = keys.load(operator_key, "Give the key from `otro tenants init` as --operator-key.")
-        document, signed = tenants_file.sign(file, key, serial)
+        file, key = file or places.default(places.TENANTS), _key(operator_key)
+        held, failures = _survey([] if sign_only else replicas or [], key)
+        signing = tenants_file.sign_after([e for e in held.values() if e], file, key, serial)
+    document = signing.edition.admitted
     typer.echo(f"Signed serial {document.serial} in {tenants_file.signed_path(file)}.")
-    statuses = [0]
-    for replica in () if sign_only else replicas or ():
+    show_differences(signing.differences)
+    for replica, failure in failures.items():
+        complain(failure, f"{replica}: not applied")
+    for replica in held:
         try:
-            hand_in(replica, signed, document.serial)
+            hand_in(replica, signing.signed, document.serial)
             typer.echo(f"{replica}: applied. Tenants: {len(document.tenants)}.")
-        except AttestationError as error:
-            complain(error, replica)
-            statuses.append(exit_status(error))
-    raise typer.Exit(max(statuses))
+        except AdvisedError as error:
+            complain(failures.setdefault(replica, error), replica)
+    raise typer.Exit(max(map(exit_status, failures.values()), default=0))
 
 
-def _edit(file: Path, change: Callable[[Any, Mapping[str, "Tenant"]], None], done: str) -> None:
+@app.command()
+def pull(replicas: Replicas = None, file: File = None, operator_key: OperatorKey = None) -> None:
+    """Bring a stale or lost file up to what the replicas hold, and keep your own changes."""
+    from otro_client.operator import tenants_file
+
+    with exiting_on_error():
+        if not replicas:
+            raise UsageError("no replica is named", "Give addresses, or run `otro fleet pull`.")
+        file, key = file or places.default(places.TENANTS), _key(operator_key)
+        held, failures = _survey(replicas, key)
+        for replica, failure in failures.items():
+            complain(failure, replica)
+        if not (found := [edition for edition in held.values() if edition]):
+            raise UnavailableError("no replica gave a tenants document", "Name one that serves.")
+        show_pull(tenants_file.pull(found, file, key), file)
+    raise typer.Exit(max(map(exit_status, failures.values()), default=0))
+
+
+def show_differences(lines: Sequence[str]) -> None:
+    for line in lines or ["No tenant is added, changed or removed."]:
+        typer.echo(f"    {line}")
+
+
+def show_pull(pulled: "Pull", file: Path) -> None:
+    typer.echo(f"Brought {file} up to serial {pulled.serial}.")
+    show_differences(pulled.differences)
+    if pulled.pending:
+        typer.echo("These changes of yours are kept, and not applied yet:")
+        show_differences(pulled.pending)
+    if pulled.backup:
+        warning = f"Some changes of yours may be undone. The file as it was is {pulled.backup}."
+        typer.secho(warning, fg="yellow", err=True)
+
+
+def _key(path: Path | None) -> "Ed25519PrivateKey":
+    from otro_base import keys
+
+    remedy = "Give the key from `otro tenants init` as --operator-key."
+    return keys.load(path or places.default(places.KEY), remedy)
+
+
+def _survey(
+    replicas: Sequence[str], key: "Ed25519PrivateKey"
+) -> tuple[dict[str, "Edition | None"], dict[str, AdvisedError]]:
+    """What each replica holds, and why the others did not say."""
+    from otro_client.operator.replicas import held_by
+
+    public_key, held, failures = key.public_key().public_bytes_raw(), {}, {}
+    with ThreadPoolExecutor(32) as pool:
+        asked = {replica: pool.submit(held_by, replica, public_key) for replica in replicas}
+    for replica, answer in asked.items():
+        try:
+            held[replica] = answer.result()
+        except AdvisedError as error:
+            failures[replica] = error
+    return held, failures
+
+
+def _edit(
+    file: Path | None, change: Callable[[Any, Mapping[str, "Listing"]], None], done: str
+) -> None:
     from otro_client.operator.tenants_file import edit
 
     with exiting_on_error():
-        edit(file, change)
+        edit(file := file or places.default(places.TENANTS), change)
     typer.echo(f"{done} in {file}. Apply that with `otro fleet apply` or `otro tenants apply`.")
 
 
-def _find(name: str, tenants: Mapping[str, "Tenant"]) -> "Tenant":
+def _given(*values: int | None) -> dict[str, int]:
+    from otro_protocol.tenants import Limits
+
+    limits = zip(Limits.model_fields, values, strict=True)
+    return {setting: value for setting, value in limits if value is not None}
+
+
+def _find(name: str, tenants: Mapping[str, "Listing"]) -> "Listing":
     if name not in tenants:
         raise UsageError(f"there is no tenant '{name}'", "See `otro tenants list`.")
     return tenants[name]

@@ -1,24 +1,30 @@
-"""Hands a signed document to a replica's operator port."""
+"""Reads the signed document at a replica's operator port, and hands in a new one."""
 
 import httpx
 
 from otro_base.errors import RefusedError, UnavailableError, UsageError
 from otro_base.reasons import Reason
+from otro_protocol.editions import Edition
 
 _SECONDS = 15.0
 _REFUSALS = (Reason.TENANTS_MALFORMED, Reason.TENANTS_SIGNATURE, Reason.TENANTS_TOO_OLD)
-_REMEDY = "Check that this is the replica's operator port and that it is up, then apply again."
+_REMEDY = "Check that this is the replica's operator port and that it is up, then try again."
+_http = httpx.Client(trust_env=False, limits=httpx.Limits(max_keepalive_connections=0))
+
+
+def held_by(address: str, operator_key: bytes) -> Edition | None:
+    """None if the replica has no tenants yet."""
+    response = _request("GET", address, None, "no answer")
+    if response.is_success:
+        return Edition.open(response.content, operator_key)
+    if response.status_code == 503 and b"no_tenants" in response.content:
+        return None
+    raise UnavailableError(f"an unknown answer ({response.status_code})", _REMEDY)
 
 
 def hand_in(address: str, signed: bytes, serial: int) -> None:
     """Returns only if the replica says that it now holds this serial."""
-    url = f"{'' if '://' in address else 'http://'}{address.rstrip('/')}/tenants"
-    try:
-        response = httpx.put(url, content=signed, timeout=_SECONDS, trust_env=False)
-    except (httpx.InvalidURL, httpx.UnsupportedProtocol, OverflowError) as error:
-        raise UsageError(str(error), "Give an address such as http://10.0.0.5:9000.") from error
-    except httpx.HTTPError as error:
-        raise UnavailableError(f"not applied: {error or type(error).__name__}", _REMEDY) from error
+    response = _request("PUT", address, signed, "not applied")
     try:
         answer = response.json()
         if response.is_success and answer["tenants_serial"] == serial:
@@ -30,3 +36,13 @@ def hand_in(address: str, signed: bytes, serial: int) -> None:
     except (ValueError, LookupError, TypeError, AttributeError):
         pass
     raise UnavailableError(f"not applied: an unknown answer ({response.status_code})", _REMEDY)
+
+
+def _request(method: str, address: str, body: bytes | None, failure: str) -> httpx.Response:
+    url = f"{'' if '://' in address else 'http://'}{address.rstrip('/')}/tenants"
+    try:
+        return _http.request(method, url, content=body, timeout=_SECONDS)
+    except (httpx.InvalidURL, httpx.UnsupportedProtocol, OverflowError) as error:
+        raise UsageError(str(error), "Give an address such as http://10.0.0.5:9000.") from error
+    except httpx.HTTPError as error:
+        raise UnavailableError(f"{failure}: {error or type(error).__name__}", _REMEDY) from error

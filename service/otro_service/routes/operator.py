@@ -30,7 +30,7 @@ def create_operator_app(
     pipeline: Pipeline, admission: Admission, evidence: Evidence, metrics: Metrics, drain: Drain
 ) -> FastAPI:
     app = new_guest_app(
-        pipeline.check_ready, admission.check_ready, evidence.check_ready, drain.check_ready
+        pipeline.check_ready, admission.check_ready, drain.check_ready, evidence.check_ready
     )
 
     @app.exception_handler(AttestationError)

@@ -9,15 +9,16 @@ import logging
 import secrets
 import struct
 from collections import OrderedDict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import monotonic
 
 from otro_base.errors import RefusedError
 from otro_base.reasons import Reason
 from otro_protocol import wire
 from otro_protocol.configuration import Configuration
+from otro_protocol.editions import Edition
 from otro_protocol.onboarding import Proof, Session
-from otro_protocol.tenants import SignedTenants, Tenant, Tenants
+from otro_protocol.tenants import Tenant, Tenants
 from otro_protocol.wire import ApiError
 from otro_service.tenancy.quotas import Bucket, Quota
 
@@ -69,15 +70,16 @@ class Admission:
         self.quotas: dict[str, Quota] = {}
         self.sessions_opened = self.sessions_refused = 0
         self._configuration, self._tls_key = configuration, tls_key
+        self._edition: Edition | None = None
         self._members: dict[bytes, Member] = {}
         self._challenges = _Stamps()
         self._used_challenges: OrderedDict[bytes, None] = OrderedDict()
 
     def apply(self, signed: bytes) -> Tenants:
-        """Raises RefusedError, and changes nothing, unless the operator signed it and it is new."""
-        document = SignedTenants.parse(signed, Reason.TENANTS_MALFORMED)
-        tenants = document.open(self._configuration.operator_key)
-        if tenants == self.tenants:
+        """Raises RefusedError, and changes nothing, unless it is signed and follows ours."""
+        edition = Edition.open(signed, self._configuration.operator_key)
+        tenants, held = edition.admitted, self._edition
+        if held and edition.digest == held.digest:
             return tenants
         lowest = self._configuration.minimum_tenants_version
         if self.tenants:
@@ -85,17 +87,23 @@ class Admission:
         if tenants.serial < lowest:
             detail = f"this guest needs serial {lowest} or higher, not {tenants.serial}"
             raise RefusedError(Reason.TENANTS_TOO_OLD, detail)
+        if held and not edition.includes(held):
+            detail = f"serial {tenants.serial} does not follow the serial {held.serial} held here"
+            raise RefusedError(Reason.TENANTS_TOO_OLD, detail)
 
         members = {}
         for name, tenant in tenants.tenants.items():
             quota = self.quotas.setdefault(name, Quota(tenant))
             quota.set_limits(tenant)
             for key in map(bytes.fromhex, tenant.keys):
-                # A new member has a new secret, which ends the sessions of the old one.
+                # Sessions outlast a change of limits. A key that returns gets a new secret.
                 old = self._members.get(key)
-                unchanged = old and (old.name, old.tenant) == (name, tenant)
-                members[key] = old if old and unchanged else Member(name, key, tenant, quota)
+                if old and old.name == name:
+                    members[key] = replace(old, tenant=tenant)
+                else:
+                    members[key] = Member(name, key, tenant, quota)
         self.tenants, self.signed, self._members = tenants, signed, members
+        self._edition = edition
         log.info("Applied tenants serial %d: %d tenants.", tenants.serial, len(tenants.tenants))
         return tenants
 

@@ -34,23 +34,33 @@ class Bucket:
         self._lock = threading.Lock()
 
     def resize(self, size: int) -> None:
-        self.charge(self.size - size)
-        self.size = size
+        """A smaller bucket keeps what fits, and takes no longer to pay an overdraft back."""
+        with self._lock:
+            self._refill()
+            if size < self.size:
+                self._level = min(size, max(self._level, self._level * size / self.size))
+            else:
+                self._level += size - self.size
+            self.size = size
 
     def charge(self, amount: float) -> float:
         with self._lock:
-            now = monotonic()
-            refill = (now - self._filled) * self.size / self._seconds
-            self._level, self._filled = min(self.size, self._level + refill) - amount, now
+            self._refill()
+            self._level -= amount
             return self._level
 
     def check(self) -> None:
         if (level := self.charge(0)) < 1:
             raise _over_limit(self.name, self.size, (1 - level) * self._seconds / self.size)
 
-    def take(self, amount: int) -> None:
+    def take(self, amount: float) -> None:
         self.check()
         self.charge(amount)
+
+    def _refill(self) -> None:
+        now = monotonic()
+        refill = (now - self._filled) * self.size / self._seconds
+        self._level, self._filled = min(self.size, self._level + refill), now
 
 
 @dataclass
@@ -130,6 +140,9 @@ class Ticket:
     is_admitted: Callable[[], bool] = lambda: True
     answers: int = 0
 
+    def __post_init__(self) -> None:
+        self._sizes = {bucket: bucket.size for bucket in (self.quota.tokens, self.quota.text)}
+
     def hold_answers(self, count: int) -> None:
         quota = self.quota
         if count > quota.max_answers:
@@ -144,22 +157,26 @@ class Ticket:
     def charge_text(self, cost: int) -> None:
         """Called from the encoding thread."""
         self.check_admitted()
-        self.quota.text.take(cost)
+        self.quota.text.take(cost * self._rate(self.quota.text))
         self.quota.usage.text_bytes += cost
 
     def charge_prompt(self, tokens: int) -> None:
         self.check_admitted()
-        self.quota.tokens.take(tokens)
+        self.quota.tokens.take(tokens * self._rate(self.quota.tokens))
         self.quota.usage.requests += 1
         self.quota.usage.prompt_tokens += tokens
 
     def charge_token(self) -> None:
-        self.quota.tokens.charge(1)
+        self.quota.tokens.charge(self._rate(self.quota.tokens))
         self.quota.usage.completion_tokens += 1
 
     def check_admitted(self) -> None:
         if not self.is_admitted():
             raise wire.not_admitted()
+
+    def _rate(self, bucket: Bucket) -> float:
+        """What was admitted under a higher limit costs the same share of the lower one."""
+        return min(1, bucket.size / self._sizes[bucket])
 
 
 def _over_limit(name: str, limit: int, wait: float) -> ApiError:
