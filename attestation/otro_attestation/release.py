@@ -99,7 +99,7 @@ class Release(Document):
 
     def rtmrs(self, configuration: bytes) -> dict[str, tuple[bytes, ...]]:
         """RTMR0 to RTMR3 by shape, with an unpatched kernel and no SecureBoot variable."""
-        return {m.shape.name: replay(events_of(self._steps(m, configuration))) for m in self.shapes}
+        return {m.shape.name: replay(events_of(self.steps(m, configuration))) for m in self.shapes}
 
     def match_boot(self, mrtd: bytes, events: Sequence[Event], configuration: bytes) -> Shape:
         """The shape in which these authenticated measurements are a boot of this release."""
@@ -108,7 +108,7 @@ class Release(Document):
             raise RefusedError(Reason.FIRMWARE_MISMATCH, detail)
         attempts = []
         for measured in self.shapes:
-            found = differences(events, self._steps(measured, configuration))
+            found = differences(events, self.steps(measured, configuration))
             if not found:
                 return measured.shape
             attempts.append(found)
@@ -119,7 +119,8 @@ class Release(Document):
             attempts, key=lambda found: (found[0].reason is Reason.BOOT_SEQUENCE, len(found))
         )[0]
 
-    def _steps(self, measured: MeasuredShape, configuration: bytes) -> list[Step]:
+    def steps(self, measured: MeasuredShape, configuration: bytes) -> list[Step]:
+        """What a boot in this shape must measure, in order."""
         return direct_boot(
             td_hob=measured.td_hob,
             variable_store=self.variable_store,

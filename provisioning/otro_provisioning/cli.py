@@ -250,7 +250,7 @@ def record_shape(
     file: File = _TENANTS,
     operator_key: OperatorKey = _KEY,
 ) -> None:
-    """Boot a guest on a host that you trust, and record its shape for the next release."""
+    """Boot a guest on a host that you trust, record its shape, and report on the whole boot."""
     from otro_provisioning.shapes import record_shape
 
     operator = _operator(file, operator_key)

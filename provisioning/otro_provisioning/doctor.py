@@ -45,6 +45,7 @@ class HostState(Document):
     iommufd: bool
     libvirt_tdx: bool
     libvirt_iommufd: bool
+    vfio_type1: bool
     registration: Mapping[str, int] | None
     quote_service_error: str | None
     pccs_error: str | None
@@ -157,21 +158,18 @@ def _kernel(host: HostState) -> Iterator[Finding]:
         remedy = "Correct what fails above. The host needs Linux 6.16 or newer."
         yield _check(host.kvm_tdx, "TDX module", good, "KVM has not started it", remedy)
 
-    if host.iommu:
-        yield _check(host.iommufd, "IOMMU", "on, with iommufd", "there is no /dev/iommu", _PREPARE)
-    else:
+    if not host.iommu:
         remedy = "In the BIOS, enable VT-d, and boot with intel_iommu=on."
         yield Finding("fail", "IOMMU", "no device has an IOMMU group", remedy)
-
-    if host.libvirt_iommufd:
-        bad = "it is not running, or offers no TDX guests"
-        remedy = (
-            "Correct what fails above, and run `otro fleet prepare`. QEMU must be 10.1 or newer."
-        )
-        yield _check(host.libvirt_tdx, "libvirt", "offers TDX guests and iommufd", bad, remedy)
+    elif host.iommufd and host.libvirt_iommufd:
+        yield Finding("ok", "IOMMU", "on, with iommufd")
     else:
-        remedy = f"{_PREPARE} If this remains, install a libvirt whose schema has iommufd."
-        yield Finding("fail", "libvirt", "it is missing, or too old for a GPU in a TD", remedy)
+        good, bad = "on, with VFIO's type 1 container", "vfio_iommu_type1 is not loaded"
+        yield _check(host.vfio_type1, "IOMMU", good, bad, _PREPARE)
+
+    bad = "it is not running, or offers no TDX guests"
+    remedy = f"Correct what fails above. {_PREPARE} TDX needs libvirt 11.6 and QEMU 10.1."
+    yield _check(host.libvirt_tdx, "libvirt", "offers TDX guests", bad, remedy)
 
 
 def _quotes(host: HostState, guests: Mapping[str, GuestView | None]) -> Iterator[Finding]:

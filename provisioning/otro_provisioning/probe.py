@@ -46,7 +46,10 @@ def probe(root: Path, gpus: Sequence[str]) -> dict[str, Any]:
         "iommu": any((root / "sys/kernel/iommu_groups").glob("*")),
         "iommufd": (root / "dev/iommu").exists(),
         "libvirt_tdx": "<tdx supported='yes'" in capabilities,
-        "libvirt_iommufd": "iommufd" in _text(root / "usr/share/libvirt/schemas/basictypes.rng"),
+        "libvirt_iommufd": any(
+            "iommufd" in _text(path) for path in root.glob("usr/share/libvirt/schemas/*.rng")
+        ),
+        "vfio_type1": (root / "sys/module/vfio_iommu_type1").exists(),
         "registration": _registration(root),
         "quote_service_error": _quote_service_error(root),
         "pccs_error": _pccs_error(root),

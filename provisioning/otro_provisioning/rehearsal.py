@@ -35,6 +35,7 @@ _PACKAGES = {
     "virsh": "libvirt-clients",
     "libvirtd": "libvirt-daemon-system",
     "haproxy": "haproxy",
+    "passt": "passt",
 }
 
 

@@ -65,6 +65,7 @@ class FakeHost:
                 "dev/cpu/0/msr": "\0" * 0x2000,
                 "dev/sgx_provision": "",
                 "dev/iommu": "",
+                "sys/module/vfio_iommu_type1/parameters/dma_entry_limit": "65535\n",
                 "sys/module/kvm_intel/parameters/tdx": "Y\n",
                 "sys/kernel/iommu_groups/0": "",
                 "usr/share/libvirt/schemas/basictypes.rng": '<attribute name="iommufd">',

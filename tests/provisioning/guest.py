@@ -5,7 +5,6 @@ which can give the release a fault. As a program, it takes the XML and a tokeniz
 """
 
 import asyncio
-import re
 import socket
 import sys
 from contextlib import asynccontextmanager, closing
@@ -16,6 +15,7 @@ from otro import Tokenizer
 from otro_attestation.boot.log import sha384
 from otro_attestation.signing import SignedRelease
 from otro_attestation.simulator import SHAPE, Simulator
+from otro_protocol import console
 from otro_service.attested import serving_attested
 from otro_service.engines.paced import Pace, PacedEngine
 from otro_service.inference.pipeline import Pipeline
@@ -34,7 +34,7 @@ class Domain:
     def __init__(self, xml):
         self.tree = ElementTree.fromstring(xml)
         self.name = self.tree.findtext("name")
-        self.ports = [int(port) for port in re.findall(r"hostfwd=tcp:127.0.0.1:(\d+)-", xml)]
+        self.ports = [int(port.get("start")) for port in self.tree.iterfind(".//portForward/range")]
         self.fault = self.read("devices/disk/source")
         self.console = Path(self.tree.find("devices/serial/source").get("path"))
 
@@ -43,13 +43,13 @@ class Domain:
         return Path(element.get("file") or element.text).read_bytes()
 
     def starts(self):
+        source = self.source()
+        shown = console.evidence_lines(boot_log=source.boot_log(), quote=source.quote(bytes(64)))
         words = REFUSAL if self.fault == b"refuses" else "otro: serving"
-        self.console.write_text(f"RAX: 0000736563726574\r\n{words}\r\n")
+        self.console.write_text("\r\n".join([*shown, words, "RAX: 0000736563726574", ""]))
         return self.fault != b"refuses"
 
-    @asynccontextmanager
-    async def serving(self, model, tokenizer):
-        engine = (BrokenEngine if self.fault == b"fails" else PacedEngine)(Pace(STEP_SECONDS, 0))
+    def source(self):
         source = Simulator.booted(
             kernel=self.read("os/kernel"),
             initrd=self.read("os/initrd"),
@@ -58,12 +58,17 @@ class Domain:
         # As firmware logs them, with a UEFI variable's header before the value.
         variables = {sha384(value): bytes(32) + value for value in SHAPE.boot_variables}
         source.events = [e._replace(data=variables.get(e.digest, e.data)) for e in source.events]
+        return source
+
+    @asynccontextmanager
+    async def serving(self, model, tokenizer):
+        engine = (BrokenEngine if self.fault == b"fails" else PacedEngine)(Pace(STEP_SECONDS, 0))
         tenants, operator = (socket.create_server(("127.0.0.1", port)) for port in self.ports)
         with closing(Pipeline(model, tokenizer, engine)) as pipeline:
             async with serving_attested(
                 pipeline,
                 configuration=self.read("sysinfo/entry[1]"),
-                source=source,
+                source=self.source(),
                 release=SignedRelease(manifest=self.read("sysinfo/entry[2]")),
                 tenant_listener=tenants,
                 operator_listener=operator,

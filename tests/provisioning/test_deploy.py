@@ -1,25 +1,19 @@
 """What is checked and rendered before any host is touched."""
 
-import lzma
 import re
-import subprocess
 from pathlib import Path
 
-import httpx
 import pytest
-from lxml import etree
 
 from otro_attestation import simulator
 from otro_base.errors import UsageError
-from otro_images.mirrors import mirror
-from otro_images.settings import read_settings
 from otro_provisioning import rehearsal_model
 from otro_provisioning.inventory import Inventory
 from otro_provisioning.shipment import Shipment
 from otro_service.boot.known_answer import ANSWER
 from tests.data import REPOSITORY
 from tests.provisioning.local import OPERATOR, inventory_of
-from tests.provisioning.site import otro, require, write_release
+from tests.provisioning.site import otro, write_release
 
 HOST = {
     "ansible_host": "192.0.2.11",
@@ -33,13 +27,6 @@ SHAPE = simulator.SHAPE.model_copy(update={"name": "h100-128g", "memory_mib": 13
 
 def gather(inventory, dist):
     return Shipment.gather(Path(dist), inventory.settings, OPERATOR.public_key, Path("fleet"))
-
-
-def production_xml():
-    write_release("h100", profile="h100", shapes=[SHAPE])
-    inventory = inventory_of({"a": HOST})
-    (shipment := gather(inventory, "h100")).require_deployable(inventory)
-    return shipment.revisions(inventory)["a-17"].xml
 
 
 def test_the_guides_inventory_reads_the_same_from_a_windows_editor(folder):
@@ -122,42 +109,6 @@ def test_what_is_missing_or_does_not_fit_is_named(folder, monkeypatch):
     assert "apt-get install qemu-system-x86 libvirt-clients" in refusal()
     Path("inventory.yml").touch()
     assert "--unsafe-rehearsal-image" in refusal()
-
-
-def test_a_production_guest_is_a_td_without_debugging_and_with_its_gpu(folder):
-    domain = etree.fromstring(production_xml())
-    assert domain.findtext("launchSecurity[@type='tdx']/policy") == hex(1 << 28)
-    assert domain.find("devices/hostdev/source/address").get("bus") == "0x17"
-    assert domain.xpath("devices/disk[readonly]/serial/text()") == ["otro-root", "otro-model"]
-
-
-@pytest.fixture
-def schemas(tmp_path):
-    """This machine's if they are new enough, or else those of Debian 13's backports."""
-    folder = Path("usr/share/libvirt/schemas")
-    if any("iommufd" in path.read_text() for path in Path("/", folder).glob("basictypes.rng")):
-        return "/" / folder
-    try:
-        debian = mirror("debian", read_settings(REPOSITORY))
-    except UsageError as error:
-        pytest.skip(error.remedy)
-
-    def download(path):
-        return httpx.get(f"{debian}/{path}", follow_redirects=True).raise_for_status().content
-
-    index = lzma.decompress(download("dists/trixie-backports/main/binary-amd64/Packages.xz"))
-    package = re.search(r"Filename: (\S+/libvirt-common_\S+)", index.decode())[1]
-    (tmp_path / "libvirt.deb").write_bytes(download(package))
-    subprocess.run(
-        [require("dpkg-deb", "dpkg"), "-x", tmp_path / "libvirt.deb", tmp_path], check=True
-    )
-    return tmp_path / folder
-
-
-def test_the_production_xml_passes_the_schema_of_a_libvirt_that_knows_tdx(folder, schemas):
-    schema, xml = etree.RelaxNG(etree.parse(schemas / "domain.rng")), production_xml()
-    schema.assertValid(etree.fromstring(xml))
-    assert not schema.validate(etree.fromstring(xml.replace('type="tdx"', 'type="txd"')))
 
 
 def test_the_rehearsals_model_knows_the_guests_answer():

@@ -1,14 +1,16 @@
 """A named kind of VM. Memory, vCPUs, devices and QEMU's version decide its ACPI tables."""
 
+from collections.abc import Sequence
+from itertools import dropwhile
 from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from otro_attestation.boot.log import parse_log, sha384
+from otro_attestation.boot.log import Event, parse_log, sha384
 from otro_base.errors import UsageError
 from otro_base.schema import Document, Hex, Name, Sha384
 
-_FIRST_ACPI_EVENT, _FIRST_BOOT_VARIABLE = 8, 12
+_FIRST_ACPI_EVENT = 8
 
 
 class Shape(Document):
@@ -41,9 +43,8 @@ class Shape(Document):
         """
         events = parse_log(boot_log).events
         loader, rsdp, tables = map(sha384, acpi)
-        variables = [event for event in events[_FIRST_BOOT_VARIABLE:] if event.register == 0]
-        # UEFI_VARIABLE_DATA: a GUID, the name's length in characters, a length, name and value.
-        values = [e.data[32 + 2 * int.from_bytes(e.data[16:24], "little") :] for e in variables]
+        variables = _boot_variables(events)
+        values = boot_variable_values(events)
         logged = [e.digest for e in (*events[_FIRST_ACPI_EVENT:][:3], *variables)]
         if logged != [loader, rsdp, tables, *map(sha384, values)]:
             raise UsageError(
@@ -57,3 +58,15 @@ class Shape(Document):
             acpi=(loader, rsdp, tables),
             boot_variables=tuple(values),
         )
+
+
+def boot_variable_values(events: Sequence[Event]) -> list[bytes]:
+    # UEFI_VARIABLE_DATA: a GUID, the name's length in characters, a length, name and value.
+    logged = (event.data for event in _boot_variables(events))
+    return [data[32 + 2 * int.from_bytes(data[16:24], "little") :] for data in logged]
+
+
+def _boot_variables(events: Sequence[Event]) -> list[Event]:
+    """They are all that RTMR0 gets after the kernel has been measured."""
+    from_the_kernel_on = dropwhile(lambda event: event.register == 0, events)
+    return [event for event in from_the_kernel_on if event.register == 0]

@@ -11,13 +11,16 @@ from pathlib import Path
 
 from otro_base import files
 from otro_base.errors import AdvisedError, UnavailableError
+from otro_protocol.console import SERVING
 from otro_provisioning.host.messages import Machine, ReplicaState, Revision
+from otro_provisioning.host.passthrough import prepare_passthrough
 from otro_provisioning.ledger import Ledger
 from otro_provisioning.operator_port import OperatorPort
 
 # A kernel's crash dump has the CPU's registers, which could hold a tenant's text.
 _SAFE_LINE = re.compile(r"otro: [ -~]*|Kernel panic|data block \d+ is corrupted")
 _CONSOLE_LINES = 50
+_MAX_CONSOLE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,9 @@ class Machines:
     def start(self, revision: Revision) -> None:
         for suffix in ("console", "problem"):
             self.path(revision.replica, suffix).unlink(missing_ok=True)
-        files.write(path := self.path(revision.replica, "xml"), revision.xml.encode())
+        files.write(
+            path := self.path(revision.replica, "xml"), prepare_passthrough(revision.xml).encode()
+        )
         self.virsh("create", "--validate", str(path))
 
     def stop(self, revision: Revision) -> None:
@@ -96,6 +101,14 @@ class Machines:
             lines = _SAFE_LINE.findall(self.path(name, "console").read_text(errors="replace"))
             return tuple(lines[-_CONSOLE_LINES:])
         return ()
+
+    def start_up_console(self, name: str) -> str:
+        """All of the console until tenants could connect, since none of their text existed yet."""
+        with suppress(FileNotFoundError):
+            text = self.path(name, "console").read_text(errors="replace")
+            before, serving, after = text.partition(f"otro: {SERVING}")
+            return "\n".join([before, *_SAFE_LINE.findall(serving + after)])[-_MAX_CONSOLE:]
+        return ""
 
     def note(self, name: str, error: AdvisedError | None) -> bool:
         """Keeps the keeper's latest failure, and says whether it is news."""

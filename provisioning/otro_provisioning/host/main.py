@@ -25,6 +25,7 @@ def answer(machines: Machines, request: Request) -> Reply:
         machines=machines.describe(),
         keeper_runs=keeper_runs(machines.folder),
         acpi=read_acpi(machines, request.read_acpi) if request.read_acpi else None,
+        console=machines.start_up_console(request.read_console) if request.read_console else "",
         usage=tuple(machines.ledger.rows()) if request.read_usage else (),
     )
 

@@ -64,6 +64,7 @@ class Request(Document):
     admit: tuple[str, ...] = ()
     prune: bool = False
     read_acpi: str | None = None
+    read_console: str | None = None
     read_usage: bool = False
 
 
@@ -81,4 +82,5 @@ class Reply(Document):
     machines: Mapping[str, Machine] = {}
     keeper_runs: bool = False
     acpi: tuple[Base64, Base64, Base64] | None = None
+    console: str = ""
     usage: tuple[Row, ...] = ()

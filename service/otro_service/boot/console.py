@@ -1,17 +1,32 @@
 """The serial console: all that the operator sees of a guest that does not serve."""
 
 import fcntl
+import logging
 import os
+import queue
 import re
 import termios
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Self, TextIO
 
 from otro_base.errors import AdvisedError
+from otro_protocol.console import evidence_lines
 
 _MAX_LINE = 900
+_MAX_WAITING_LINES = 64
 _MAX_OUTPUT_SEARCHED = 1 << 16
+
+
+class _Backlog(logging.Handler):
+    def __init__(self, records: queue.Queue[logging.LogRecord]) -> None:
+        super().__init__()
+        self.queue = records
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(queue.Full):
+            self.queue.put_nowait(record)
 
 
 class Console:
@@ -32,11 +47,34 @@ class Console:
         return cls(stream, held_back)
 
     def say(self, line: str) -> None:
-        printable = "".join(c if c.isprintable() else " " for c in line[:_MAX_LINE])
-        print(f"otro: {printable}", file=self._stream, flush=True)
-        # The guest may power off next.
-        if self._stream.isatty():
-            termios.tcdrain(self._stream)
+        self._write("otro: " + "".join(c if c.isprintable() else " " for c in line[:_MAX_LINE]))
+
+    def show_evidence(self, **collect: Callable[[], bytes]) -> None:
+        """Only for diagnosis. A later step needs the same evidence, and refuses without it."""
+        for name, read in collect.items():
+            try:
+                self._write("\n".join(evidence_lines(**{name: read()})))
+            except AdvisedError as error:
+                self.say(f"There is no {name.replace('_', ' ')}: {error.detail}")
+
+    def show_log(self) -> logging.Handler:
+        """Of OTRO's own logger alone, whose lines never quote a tenant.
+
+        A serial port is slow, so a thread writes them, and a flood loses lines instead of stalling
+        requests.
+        """
+        handler = _Backlog(queue.Queue(_MAX_WAITING_LINES))
+
+        def write_lines() -> None:
+            while True:
+                for line in handler.queue.get().getMessage().splitlines():
+                    self.say(line)
+
+        threading.Thread(target=write_lines, daemon=True).start()
+        log = logging.getLogger("otro")
+        log.setLevel(logging.INFO)
+        log.addHandler(handler)
+        return handler
 
     @contextmanager
     def step(self, title: str) -> Iterator[None]:
@@ -65,6 +103,13 @@ class Console:
                 self._say_last_printed_error()
                 self.say(f"refused: {type(error).__name__}: {error}")
             raise SystemExit(1) from None
+
+    def _write(self, text: str) -> None:
+        self._stream.write(f"{text}\n")
+        self._stream.flush()
+        # The guest may power off next.
+        if self._stream.isatty():
+            termios.tcdrain(self._stream)
 
     def _say_last_printed_error(self) -> None:
         """vLLM's engine is another process, and only prints why it can't start."""

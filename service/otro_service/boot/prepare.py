@@ -1,5 +1,6 @@
 """The steps that need root. They end before anything listens on the network."""
 
+from otro_attestation.tdx import tsm
 from otro_service.boot.console import Console
 from otro_service.boot.driver import start_driver
 from otro_service.boot.system import GuestSystem, run
@@ -18,6 +19,7 @@ def prepare(system: GuestSystem, console: Console) -> None:
         system.require_tdx()
         configfs = system.root / "sys/kernel/config"
         run("mount", "-t", "configfs", "configfs", configfs, remedy="Build the image again.")
+        console.show_evidence(boot_log=tsm.read_boot_log, quote=lambda: tsm.read_quote(bytes(64)))
     console.say("Checking the configuration")
     configuration = system.accept_configuration()
     system.accept_release()

@@ -10,6 +10,7 @@ from otro_attestation.simulator import Simulator
 from otro_base.errors import UnavailableError
 from otro_base.reasons import Reason
 from otro_protocol.configuration import Configuration
+from otro_protocol.console import SERVING
 from otro_service.attested import serving_attested
 from otro_service.boot.activation import activate_with_collateral
 from otro_service.boot.broker import Brokered
@@ -34,6 +35,7 @@ def main(console: Console) -> None:
         engine_name="embedded" if system.is_rehearsal else "vllm",
         served_name=configuration.model.name,
         context_length=configuration.context_length,
+        confidential=True,
         progress=console.step,
     ) as pipeline:
         asyncio.run(_serve(system, pipeline, source, collateral, console))
@@ -50,6 +52,7 @@ def _activate_gpu(system: GuestSystem, console: Console) -> tuple[guest.Source, 
         initrd=(system.checked / "initrd").read_bytes(),
         command_line=system.command_line(),
     )
+    console.show_evidence(boot_log=simulator.boot_log, quote=lambda: simulator.quote(bytes(64)))
     now = datetime.now(UTC)
     collateral = simulator.collateral(now)
     guest.activate_gpu(simulator, collateral, now)
@@ -76,7 +79,7 @@ async def _serve(
         collateral=collateral,
     ):
         console.expect_tenants()
-        console.say(f"serving tenants on port {TENANT_PORT} and the operator on {OPERATOR_PORT}")
+        console.say(f"{SERVING} tenants on port {TENANT_PORT} and the operator on {OPERATOR_PORT}")
         while pipeline.engine.alive:
             console.discard_output()
             await asyncio.sleep(1)

@@ -25,6 +25,7 @@
     content: |
       msr
       iommufd
+      vfio_iommu_type1
       vfio-pci
     dest: "{{ host_root }}/etc/modules-load.d/otro.conf"
     mode: "0644"
