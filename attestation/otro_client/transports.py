@@ -10,11 +10,9 @@ from typing import Any, TypeVar
 import httpx
 from starlette.types import ASGIApp, Message
 
-from otro_client.apis.app import create_gateway
+from otro_client.apis.app import create_lazy_gateway
 from otro_client.session.attesting import AttestingTransport
 from otro_client.session.profile import find_folder
-from otro_protocol.http.streaming import error_response
-from otro_protocol.wire import ApiError
 
 T = TypeVar("T")
 
@@ -33,9 +31,9 @@ class AsyncTransport(httpx.AsyncBaseTransport):
         unsafe_structured_output: bool = False,
     ) -> None:
         self._guest = AttestingTransport(find_folder(profile)).client()
-        self._options = {"overlap": overlap, "unsafe_structured_output": unsafe_structured_output}
-        self._gateway: ASGIApp | None = None
-        self._starting = asyncio.Lock()
+        self._gateway = create_lazy_gateway(
+            self._guest, overlap=overlap, unsafe_structured_output=unsafe_structured_output
+        )
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         exchange = await self._begin(request, await request.aread())
@@ -54,22 +52,13 @@ class AsyncTransport(httpx.AsyncBaseTransport):
         await self._guest.aclose()
 
     async def _begin(self, request: httpx.Request, body: bytes) -> "_Exchange":
-        exchange = _Exchange(self._serve, request, body)
+        exchange = _Exchange(self._gateway, request, body)
         try:
             await exchange.read_head()
         except BaseException:
             await exchange.close()
             raise
         return exchange
-
-    async def _serve(self, *call: Any) -> None:
-        try:
-            async with self._starting:
-                self._gateway = self._gateway or await create_gateway(self._guest, **self._options)
-        except ApiError as error:
-            await error_response(error)(*call)
-        else:
-            await self._gateway(*call)
 
 
 class Transport(httpx.BaseTransport):

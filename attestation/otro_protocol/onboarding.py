@@ -5,10 +5,11 @@ from typing import Annotated, Literal, Self
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
-from pydantic import Field, StringConstraints
+from pydantic import ConfigDict, Field, StringConstraints
 
 from otro_base import keys
 from otro_base.schema import Bytes32, Document, Hex, Signature64
+from otro_protocol.features import Feature, Needs, ignoring_unknown
 from otro_protocol.tenants import Limits, TenantName
 
 EVIDENCE_ROUTE = "/otro/v1/evidence"
@@ -46,8 +47,13 @@ class Proof(Document):
 
 
 class Session(Document):
+    """Open: it comes from a guest that is already verified, and no trust depends on it."""
+
+    model_config = ConfigDict(extra="ignore")
+
     version: Literal[1] = 1
     token: Annotated[str, StringConstraints(pattern="^[0-9a-f]+$"), Field(repr=False)]
     seconds: int
     tenant: TenantName
-    limits: Limits
+    limits: Annotated[Limits, ignoring_unknown(Limits)]
+    features: Annotated[tuple[str, ...], Needs(Feature.FEATURES)] = ()

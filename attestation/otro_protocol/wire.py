@@ -12,6 +12,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from otro_base.errors import OtroError
+from otro_protocol import features
 
 VERSION = 1
 MODEL_ROUTE = "/otro/v1/model"
@@ -102,7 +103,12 @@ class Sampling(_Message):
 
 
 class ModelCard(_Message):
-    """The public facts about a model that a gateway needs."""
+    """The public facts about a model that a gateway needs.
+
+    Open: it comes from a guest that is already verified, and no trust depends on it.
+    """
+
+    model_config = ConfigDict(extra="ignore")
 
     version: Literal[1] = 1
     name: str
@@ -110,11 +116,14 @@ class ModelCard(_Message):
     chat_templates: dict[str, str]
     template_tokens: dict[str, str]
     control_tokens: list[str]
-    sampling: Sampling
+    sampling: Annotated[Sampling, features.ignoring_unknown(Sampling)]
 
 
 class Envelope(_Message):
-    """Everything about a request that the guest's Python code may look at."""
+    """Everything about a request that the guest's Python code may look at.
+
+    Closed: a field that a guest ignored could be one that asks for a protection.
+    """
 
     prompt_kind: Literal["chat", "text", "ids"]
     prompt_size: int = Field(gt=0, le=MAX_PROMPT_BYTES)
@@ -153,7 +162,8 @@ class Request:
     stops: tuple[bytes, ...] = ()
 
     def pack(self) -> bytes:
-        head = _REQUEST_HEAD.pack(_MAGIC, VERSION, self.envelope.model_dump_json().encode())
+        envelope = features.dump(self.envelope, features.relied_on(self.envelope))
+        head = _REQUEST_HEAD.pack(_MAGIC, VERSION, envelope)
         buffers = [self.prompt, self.control, self.biases, self.unsafe_schema, *self.stops]
         return b"".join([head, *buffers])
 
@@ -184,6 +194,7 @@ class FrameKind(IntEnum):
     LENGTH = 3
     ENGINE_FAILED = 4
     REVOKED = 5
+    HEARTBEAT = 6
 
 
 @dataclass(frozen=True, repr=False)
@@ -231,7 +242,12 @@ class AnswerHead:
         text_end = _FRAME_HEAD.size + self.text_size
         spellings_end = text_end + self.candidates * self.token_size
         text, spellings = data[_FRAME_HEAD.size : text_end], data[text_end:spellings_end]
-        return Frame(FrameKind(kind), choice, cached_tokens, text, spellings, data[spellings_end:])
+        try:
+            known = FrameKind(kind)
+        except ValueError:
+            message = f"The guest sent a frame of the unknown kind {kind}."
+            raise ApiError(message, status=502, code="guest_failed") from None
+        return Frame(known, choice, cached_tokens, text, spellings, data[spellings_end:])
 
 
 def _malformed(problem: str) -> ApiError:

@@ -5,7 +5,7 @@ import logging
 import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
 from otro_attestation import guest
@@ -13,9 +13,10 @@ from otro_attestation.bundle import MAX_NONCES, NONCE_BYTES
 from otro_attestation.collateral import Collateral
 from otro_attestation.collateral.cache import REFRESH_MARGIN
 from otro_attestation.collateral.sample import Sample
+from otro_attestation.policy import Policy
 from otro_attestation.signing import SignedRelease
 from otro_attestation.simulator import Simulator
-from otro_base.errors import AttestationError
+from otro_base.errors import AttestationError, RefusedError
 from otro_protocol.wire import ApiError
 
 MAX_WAITING = 4 * MAX_NONCES
@@ -23,6 +24,8 @@ PAUSE_SECONDS = 0.1
 # A host's quote service can die unnoticed, so it is tried even when no tenant asks.
 PROBE_SECONDS = 300.0
 RETRY_SECONDS = 5.0
+# A guest is ready for as long as a tenant with the default policy would accept its collateral.
+_OCSP_GRACE = timedelta(hours=Policy().ocsp_grace_hours)
 
 T = TypeVar("T")
 log = logging.getLogger("otro")
@@ -38,7 +41,11 @@ class Evidence:
         release: SignedRelease,
         collateral: Collateral | None,
     ) -> None:
-        self.collateral = collateral
+        self.collateral: Collateral | None = None
+        self._accepted_until = datetime.max.replace(tzinfo=UTC)
+        self._bad_news: RefusedError | None = None
+        if collateral:
+            self._hold(collateral, None)
         self.quotes = self.failures = 0
         self._source, self._tls_key = source, tls_key
         self._configuration, self._release = configuration, release
@@ -50,7 +57,11 @@ class Evidence:
 
     @asynccontextmanager
     async def answering(self) -> AsyncIterator[None]:
-        await self._collect([secrets.token_bytes(NONCE_BYTES)])
+        bundle = await self._collect([secrets.token_bytes(NONCE_BYTES)])
+        if bundle and self.collateral:
+            with suppress(AttestationError):
+                sample = Sample.model_validate_json(bundle)
+                self._bad_news = sample.check(self.collateral, datetime.now(UTC))
         batches = asyncio.create_task(self._answer_batches())
         try:
             yield
@@ -59,11 +70,21 @@ class Evidence:
             await asyncio.wait([batches])
 
     def check_ready(self) -> None:
+        """A guest that tenants refuse holds no connections, so a balancer would favour it.
+
+        It still answers those who reach it: they judge by their own clocks and policies.
+        """
         if self.collateral is None:
             message = "The operator has not handed in collateral yet."
             raise ApiError(message, status=503, code="no_collateral")
         if self._failing:
             raise _no_evidence()
+        if datetime.now(UTC) > self._accepted_until:
+            message = "The collateral has expired. The operator should hand in fresh collateral."
+            raise ApiError(message, status=503, code="collateral_expired")
+        if self._bad_news:
+            message = f"Every tenant will refuse this machine: {self._bad_news.detail}."
+            raise ApiError(message, status=503, code="platform_refused")
 
     async def answer(self, nonce: bytes) -> bytes:
         if len(self._waiting) >= MAX_WAITING:
@@ -84,8 +105,12 @@ class Evidence:
 
     async def replace_collateral(self, collateral: Collateral) -> None:
         """Tenants check it again. This check only keeps a wrong file from locking them out."""
-        await asyncio.to_thread((await self.sample()).check, collateral, datetime.now(UTC))
-        self.collateral = collateral
+        sample = await self.sample()
+        self._hold(collateral, await asyncio.to_thread(sample.check, collateral, datetime.now(UTC)))
+
+    def _hold(self, collateral: Collateral, bad_news: RefusedError | None) -> None:
+        self._accepted_until = collateral.expires(_OCSP_GRACE)
+        self.collateral, self._bad_news = collateral, bad_news
 
     async def _answer_batches(self) -> None:
         while True:
@@ -122,7 +147,7 @@ class Evidence:
         if isinstance(self._source, Simulator) and (
             self.collateral is None or self.collateral.expires() - now < REFRESH_MARGIN
         ):
-            self.collateral = self._source.collateral(now)
+            self._hold(self._source.collateral(now), None)
         if self.collateral is None:
             return None
         return guest.attest(

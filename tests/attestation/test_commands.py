@@ -1,5 +1,6 @@
 """`otro evidence` and `otro release`, on simulated evidence, and the client built alone."""
 
+import importlib.metadata
 import json
 import os
 import shutil
@@ -209,3 +210,14 @@ def test_the_client_builds_alone_and_verifies_a_bundle():
     libraries = os.pathsep.join(["client", sysconfig.get_path("purelib")])
     script = "-S", "client/bin/otro", *BUNDLE, *POLICY, *AT, "--json"
     assert json.loads(python(*script, env={"PYTHONPATH": libraries}))["verified"]
+    shown = python("-S", "client/bin/otro", "--version", env={"PYTHONPATH": libraries})
+    assert shown == f"otro {wheel.name.split('-')[1]} (the client alone)\n"
+    script = "import otro_client.proxy, otro_attestation.client as c; print(c.Transport.__name__)"
+    assert python("-S", "-c", script, env={"PYTHONPATH": libraries}) == "Transport\n"
+
+
+def test_the_whole_distribution_prints_its_version():
+    version = importlib.metadata.version("otro")
+    command = [Path(sys.executable).with_name("otro"), "--version"]
+    result = subprocess.run(command, check=True, capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == (f"otro {version}\n", "")

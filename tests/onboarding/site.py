@@ -3,7 +3,8 @@
 import asyncio
 import http.client
 import ssl
-from contextlib import ExitStack, asynccontextmanager, closing, suppress
+import threading
+from contextlib import ExitStack, aclosing, asynccontextmanager, closing, suppress
 from types import SimpleNamespace
 
 import httpx
@@ -48,6 +49,8 @@ class Relay:
     def __init__(self, tls=None):
         self.target, self.tls = None, tls
         self.sent, self.received = bytearray(), bytearray()
+        # Targets from which nothing arrives any more, while their connections stay open.
+        self.silent = set()
 
     @asynccontextmanager
     async def running(self):
@@ -60,16 +63,40 @@ class Relay:
         async def pump(reader, writer, record):
             with suppress(OSError), closing(writer):
                 while data := await reader.read(65536):
+                    if target in self.silent:
+                        continue
                     record += data
                     writer.write(data)
                     await writer.drain()
 
+        target = self.target
         with suppress(OSError, asyncio.CancelledError), closing(client_writer):
-            port, tls = httpx.URL(self.target).port, self.tls and any_key()
+            port, tls = httpx.URL(target).port, self.tls and any_key()
             reader, writer = await asyncio.open_connection("127.0.0.1", port, ssl=tls)
             await asyncio.gather(
                 pump(client_reader, writer, self.sent), pump(reader, client_writer, self.received)
             )
+
+
+class Gate:
+    """Holds an engine's jobs before one of their tokens, as a queue or a preemption does."""
+
+    def __init__(self, engine, before_token, error=None):
+        self.opened = threading.Event()
+        generate = engine.generate
+
+        async def held(job):
+            async with aclosing(generate(job)) as steps:
+                number = 0
+                async for step in steps:
+                    while number == before_token and not self.opened.is_set():
+                        await asyncio.sleep(0.01)
+                    if error:
+                        raise error
+                    number += 1
+                    yield step
+
+        engine.generate = held
 
 
 class ByHand:

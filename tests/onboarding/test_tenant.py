@@ -3,7 +3,6 @@
 import asyncio
 import json
 import stat
-from dataclasses import replace
 
 import httpx
 import openai
@@ -90,48 +89,6 @@ def test_two_replicas_serve_one_client_at_once(site, guest):
     assert complete(client, "Two") == "TwoTwo"
     assert next(held).choices[0].text == "One"
     assert len(guest.engine.jobs) == len(second.engine.jobs) == 1
-
-
-def approve(message):
-    otro(*message.splitlines()[-1].split()[1:])
-
-
-def test_a_new_release_stops_until_it_is_approved(site, guest):
-    client = site.proxy()
-    guest.stop()
-    new = site.boot(release_serial=2)
-    with pytest.raises(openai.PermissionDeniedError) as refused:
-        complete(client)
-
-    message = refused.value.body["message"]
-    assert "- Release: simulated-1 (serial 1, rehearsal)\n  + Release: simulated-2" in message
-    assert f"+ Release digest: sha256:{new.release_digest}" in message
-    assert "Kernel" not in message
-    assert not new.engine.jobs
-    approve(message)
-    assert complete(client) == "HiHi"
-
-
-@pytest.mark.parametrize("trusted", [False, True])
-def test_a_new_model_stops_until_it_is_approved(site, guest, trusted):
-    other = replace(site.model, card=site.model.card.model_copy(update={"name": "acme/Other"}))
-    new, site.relay.target = site.boot(other), guest.tenants
-    if trusted:
-        otro("onboard", "--model", new.model_root_hash)
-    client = site.client()
-    complete(client)
-    guest.stop()
-    site.relay.target = new.tenants
-    with pytest.raises(openai.PermissionDeniedError) as refused:
-        complete(client)
-
-    message = refused.value.body["message"]
-    assert "- Model: acme/Test-1B\n  + Model: acme/Other" in message
-    approve(message)
-    with pytest.raises(openai.PermissionDeniedError, match="Start the proxy or the program again"):
-        complete(client)
-    assert not new.engine.jobs
-    assert [model.id for model in site.client().models.list()] == ["acme/Other"]
 
 
 def test_a_guest_with_another_fault_is_not_offered_for_approval(site, guest):

@@ -1,7 +1,7 @@
 """What Intel and NVIDIA publish about a machine. They sign it, so anyone may carry it."""
 
 import json
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated, Literal
 
 from cryptography import x509
@@ -61,11 +61,12 @@ class Collateral(Document):
     rims: Annotated[tuple[Base64, ...], Field(max_length=8)]
     ocsp: Annotated[tuple[Base64, ...], Field(max_length=32)]
 
-    def expires(self) -> datetime:
+    def expires(self, ocsp_grace: timedelta = timedelta(0)) -> datetime:
         """When the first part falls due, by its own word. For scheduling, not for trust."""
         with refusing(Reason.OCSP_MISSING, "an OCSP response does not parse"):
             dues = [ocsp.load_der_ocsp_response(der).next_update_utc for der in self.ocsp]
-        return min([*filter(None, dues), *(due for _, due in self.intel.periods().values())])
+        nvidia = [due + ocsp_grace for due in dues if due]
+        return min([*nvidia, *(due for _, due in self.intel.periods().values())])
 
 
 def _time(text: str) -> datetime:

@@ -61,23 +61,29 @@ class Sample(Document):
         )
         return hashlib.sha256(" ".join(needs).encode()).hexdigest()[:16]
 
-    def check(self, collateral: Collateral, at: datetime) -> None:
-        """Raises unless `collateral` is authentic, current and about this machine."""
+    def check(self, collateral: Collateral, at: datetime) -> RefusedError | None:
+        """Raises unless `collateral` is authentic, current and about this machine.
+
+        If it condemns the machine, returns the refusal that every tenant will come to.
+        """
         gpu = self.device(at)
         rims = [authenticate_rim(xml, self.roots.nvidia_rim, at) for xml in collateral.rims]
         if not {gpu.report.vbios_version, gpu.report.driver_version} <= {r.version for r in rims}:
             raise RefusedError(Reason.RIM_MISSING, "the manifests are for other firmware")
         chains = [gpu.revocable_chain, *(rim.chain for rim in rims)]
-        with _passing_on_bad_news():
+        news: list[RefusedError] = []
+        with _passing_on_bad_news(news):
             authenticate_quote(parse_quote(self.quote), collateral.intel, self.roots.intel, at)
-        with _passing_on_bad_news():
+        with _passing_on_bad_news(news):
             check_revocation(chains, collateral.ocsp, at, grace=timedelta(0))
+        return next(iter(news), None)
 
 
 @contextmanager
-def _passing_on_bad_news() -> Iterator[None]:
+def _passing_on_bad_news(news: list[RefusedError]) -> Iterator[None]:
     try:
         yield
     except RefusedError as error:
         if error.reason not in _BAD_NEWS:
             raise
+        news.append(error)

@@ -3,14 +3,15 @@
 import json
 import secrets
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
+from dataclasses import dataclass
 from typing import Any
 
 from otro_client.apis.parameters import Parameters
 from otro_client.replies import ReplyFormat, ReplyParser
 from otro_client.session.guest import Candidate, Event
-from otro_protocol.wire import ApiError
+from otro_protocol.wire import ApiError, Request
 
 Json = dict[str, Any]
 
@@ -82,23 +83,26 @@ class TextChoice:
         return {"text": "".join(chunk["text"] for chunk in chunks), "logprobs": logprobs}
 
 
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """What to send to one model, and how to read its answer."""
+
+    model: str
+    requests: Sequence[Request]
+    choices: Sequence[ChatChoice | TextChoice]
+
+
 async def write_answer(
-    events: AsyncGenerator[Event],
-    choices: Sequence[ChatChoice | TextChoice],
-    parameters: Parameters,
-    model: str,
+    events: AsyncGenerator[Event], parameters: Parameters, plan: Callable[[], Plan]
 ) -> AsyncGenerator[bytes]:
-    kind, options = choices[0], parameters.stream_options
-    head = {
-        "id": f"{kind.ID}-{secrets.token_hex(16)}",
-        "object": kind.CHUNK if parameters.stream else kind.WHOLE,
-        "created": int(time.time()),
-        "model": model,
-    }
-    usage = _Usage()
-    kept: list[list[Json]] = [[] for _ in choices]
+    """`plan` is asked at the first event, when it is known which model answers."""
+    options, usage = parameters.stream_options, _Usage()
+    head: Json = {}
     async with aclosing(events):
         async for event in events:
+            if not head:
+                head, choices = _head(plan(), parameters), plan().choices
+                kept: list[list[Json]] = [[] for _ in choices]
             usage.count(event)
             index = event.prompt * parameters.n + event.choice
             if (chunk := choices[index].chunk(event)) is None:
@@ -124,6 +128,16 @@ async def write_answer(
 
 def error_event(error: ApiError) -> bytes:
     return _event(error.body())
+
+
+def _head(plan: Plan, parameters: Parameters) -> Json:
+    kind = plan.choices[0]
+    return {
+        "id": f"{kind.ID}-{secrets.token_hex(16)}",
+        "object": kind.CHUNK if parameters.stream else kind.WHOLE,
+        "created": int(time.time()),
+        "model": plan.model,
+    }
 
 
 class _Usage:

@@ -3,19 +3,19 @@
 import hashlib
 import json
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from otro_client.apis.chats import to_conversation
 from otro_client.apis.parameters import (
     MAX_ANSWERS,
     ChatParameters,
     CompletionParameters,
-    Message,
     Parameters,
     Tool,
-    parse_json,
     unsupported,
 )
+from otro_client.conversation import Conversation
 from otro_client.replies import THINK, THINK_END, TOOL_CALL, ReplyFormat
 from otro_client.templates.template import ChatTemplate, Rendering
 from otro_protocol import wire
@@ -36,7 +36,7 @@ class Prompts:
     def __init__(
         self, card: ModelCard, unsafe_structured_output: bool = False, overlap: bool = True
     ) -> None:
-        self._card, self._overlap = card, overlap
+        self.card, self._overlap = card, overlap
         self._unsafe_structured_output = unsafe_structured_output
         self._templates = {
             name: ChatTemplate(source, card) for name, source in card.chat_templates.items()
@@ -45,22 +45,19 @@ class Prompts:
     def chat(self, chat: ChatParameters) -> tuple[wire.Request, ReplyFormat]:
         if chat.top_logprobs and not chat.logprobs:
             raise ApiError("'top_logprobs' needs 'logprobs' to be true.", param="top_logprobs")
-        template = self._template_for(chat)
-        offered = [] if chat.tool_choice == "none" else chat.tools
+        conversation = to_conversation(chat)
+        template = self._template_for(conversation, has_tools=bool(chat.tools))
         forced = _forced_tools(chat)
         if forced:
             self._require_opt_in(chat, "tool_choice")
         schema = _calls_schema(forced, chat) if forced else self._response_schema(chat)
-        rendering = template.render(
-            [_for_template(message, index) for index, message in enumerate(chat.messages)],
-            [tool.model_dump(exclude_none=True) for tool in offered] or None,
-            _template_options(chat, template, constrained=schema is not None),
-        )
+        options = _template_options(chat, template, constrained=schema is not None)
+        rendering = template.render_conversation(replace(conversation, template_options=options))
         can_think = THINK_END in template.source and schema is None
         reply_format = ReplyFormat(
             can_think=can_think,
             starts_thinking=can_think and rendering.text.rstrip().endswith(THINK),
-            tools=frozenset(tool.function.name for tool in offered),
+            tools=frozenset(tool.name for tool in conversation.tools),
             tagged_calls=not forced and self._tags_calls(template),
             parallel_calls=chat.parallel_tool_calls,
         )
@@ -78,22 +75,23 @@ class Prompts:
         asked = _Asked(completion, completion.max_tokens, completion.logprobs, schema)
         return [self._request(prompt, asked) for prompt in prompts]
 
-    def _template_for(self, chat: ChatParameters) -> ChatTemplate:
-        uses_tools = chat.tools or any(m.role == "tool" or m.tool_calls for m in chat.messages)
+    def _template_for(self, conversation: Conversation, has_tools: bool) -> ChatTemplate:
+        """`has_tools` also counts those that the request keeps out of the conversation."""
+        uses_tools = has_tools or conversation.has_calls
         name = "tool_use" if uses_tools and "tool_use" in self._templates else "default"
         if not (template := self._templates.get(name)):
-            message = f"{self._card.name} has no chat template. Use /v1/completions."
+            message = f"{self.card.name} has no chat template. Use /v1/completions."
             raise unsupported("messages", message)
         if uses_tools and "tools" not in template.variables:
-            message = f"The chat template of {self._card.name} has no place for tools."
-            raise unsupported("tools" if chat.tools else "messages", message)
-        if chat.tools and "<function=" in template.source:
+            message = f"The chat template of {self.card.name} has no place for tools."
+            raise unsupported("tools" if has_tools else "messages", message)
+        if has_tools and "<function=" in template.source:
             raise unsupported("tools", "Tool calls that are written as XML are not supported.")
         return template
 
     def _tags_calls(self, template: ChatTemplate) -> bool:
         """The decoder drops control tokens, so tags that are such never reach the gateway."""
-        return TOOL_CALL in template.source and TOOL_CALL not in self._card.control_tokens
+        return TOOL_CALL in template.source and TOOL_CALL not in self.card.control_tokens
 
     def _response_schema(self, parameters: Parameters) -> dict[str, Any] | None:
         if parameters.response_format.type == "text":
@@ -150,28 +148,10 @@ class Prompts:
             top_logprobs=asked.top_logprobs,
             cache_key=hashlib.sha256(cache_key.encode()).hexdigest() if cache_key else None,
             overlap=self._overlap,
-            sampling=self._card.sampling.model_copy(update=sampling),
+            sampling=self.card.sampling.model_copy(update=sampling),
         )
         padded_stops = tuple(stop.ljust(stop_size, wire.PADDING) for stop in stops)
         return wire.Request(envelope, padded, control, b"".join(biases), schema, padded_stops)
-
-
-def _for_template(message: Message, index: int) -> dict[str, Any]:
-    fields: dict[str, Any] = {
-        "role": "system" if message.role == "developer" else message.role,
-        "content": "\n".join(part.text for part in message.content),
-        **message.model_dump(include={"name", "tool_call_id"}, exclude_none=True),
-    }
-    if (reasoning := message.reasoning_content or message.reasoning) is not None:
-        fields.update(reasoning_content=reasoning, thinking=reasoning)
-    for number, call in enumerate(message.tool_calls):
-        param = f"messages[{index}].tool_calls[{number}].function.arguments"
-        arguments = parse_json(call.function.arguments or "{}", f"'{param}'", param)
-        function = {"name": call.function.name, "arguments": arguments}
-        fields.setdefault("tool_calls", []).append(
-            {"id": call.id, "type": "function", "function": function}
-        )
-    return fields
 
 
 def _template_options(

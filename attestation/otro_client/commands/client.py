@@ -197,6 +197,9 @@ def _profile(
         given = Profile(url=base.url, releases=releases or (), models=models or ())
     except ValidationError as error:
         raise UsageError(describe(error), "Correct that argument.") from error
+    if given.models and base.model and not policy and not base.policy().models:
+        # Naming a model ends a signer's say over models, which must not drop the one in use.
+        base = base.model_copy(update={"models": (base.model,)})
     added = {
         "policy_file": policy.absolute() if policy else base.policy_file,
         "releases": tuple(dict.fromkeys(base.releases + given.releases)),

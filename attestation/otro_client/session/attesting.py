@@ -3,8 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -15,12 +14,15 @@ import httpx
 from otro_attestation.checklist import Checklist
 from otro_attestation.verify import Verified
 from otro_base.errors import UnavailableError, UsageError
-from otro_client.session import handshake
+from otro_client.session import handshake, silence
 from otro_client.session.connection import Connection, failing_as_unavailable
+from otro_client.session.failures import Failures
+from otro_client.session.guest import PREPARE, read_card
+from otro_client.session.pool import IdleConnections
 from otro_client.session.profile import Profile, load_key
+from otro_protocol import features, wire
 
 ATTESTATION_SECONDS = 3600.0
-_MAX_IDLE = 256
 
 log = logging.getLogger("otro")
 
@@ -31,12 +33,17 @@ class _Guest:
     attested_at: tuple[float, float]
     token: str | None = None
     session_due: float = 0
+    features: tuple[str, ...] = ()
+    card: wire.ModelCard | None = None
 
     @property
     def is_current(self) -> bool:
         """The wall clock can be set back, and the monotonic one stops while a laptop sleeps."""
         wall, monotonic = self.attested_at
         return max(time.time() - wall, time.monotonic() - monotonic) < ATTESTATION_SECONDS
+
+    def has_session(self, refused: str | None) -> bool:
+        return self.token not in (None, refused) and time.time() < self.session_due
 
 
 class AttestingTransport(httpx.AsyncBaseTransport):
@@ -45,11 +52,11 @@ class AttestingTransport(httpx.AsyncBaseTransport):
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        profile = Profile.load(folder)
-        self.url, self._model = profile.url, profile.model
+        self.url = Profile.load(folder).url
         self._guests: dict[bytes, _Guest] = {}
         self._handshakes: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
-        self._idle: deque[Connection] = deque()
+        self._failures = Failures()
+        self._idle = IdleConnections()
 
     def client(self) -> httpx.AsyncClient:
         return httpx.AsyncClient(transport=self, base_url=self.url, timeout=None, trust_env=False)
@@ -64,57 +71,90 @@ class AttestingTransport(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         try:
-            return await self._send(await self._reuse() or await Connection.open(self.url), request)
+            connection = await self._idle.take() or await Connection.open(self.url)
+            return await self._send(connection, request)
         except UnavailableError:
             # The replica may have gone since the last request. Nothing of an answer has come yet.
             return await self._send(await Connection.open(self.url), request)
 
     async def aclose(self) -> None:
-        while self._idle:
-            await self._idle.pop().close()
+        await self._idle.close()
 
     async def _send(self, connection: Connection, request: httpx.Request) -> httpx.Response:
         body, kind = await request.aread(), request.headers.get("content-type")
-
-        async def send(token: str) -> httpcore.Response:
-            headers = {"authorization": f"Bearer {token}"} | (
-                {"content-type": kind} if kind else {}
-            )
-            return await connection.send(request.method, request.url.path, body, headers)
-
         try:
-            response = await send(token := await self._session(connection))
-            if response.status == 401:
-                with failing_as_unavailable(request.url):
-                    await response.aread()
-                await response.aclose()
-                response = await send(await self._session(connection, refused=token))
+            patience = silence.for_lookup()
+            if prepare := request.extensions.get(PREPARE):
+                # Replicas differ during an upgrade, so only now is it known what to send.
+                guest = await self._session(connection)
+                guest.card = guest.card or await self._card(connection)
+                padded = await prepare(guest.card)
+                _require(features.relied_on(padded.envelope), guest.features)
+                patience = silence.for_answer(guest.features, len(body := padded.pack()))
+            headers = {"content-type": kind} if kind else {}
+            response = await self._call(
+                connection, request.method, request.url.path, body, headers, patience
+            )
         except BaseException:
             await connection.close()
             raise
-        stream = _Body(response, connection, self)
+        stream = _Body(response, self.url, connection, self._idle)
         return httpx.Response(response.status, headers=response.headers, stream=stream)
 
-    async def _session(self, connection: Connection, refused: str | None = None) -> str:
-        """The token for this connection's key. Nothing else leads to sending on a connection."""
-        async with self._handshakes.setdefault(connection.tls_key, asyncio.Lock()):
-            guest = self._guests.get(connection.tls_key)
-            if guest is None or not guest.is_current:
-                guest = await self._attest(connection)
-            if guest.token is None or guest.token == refused or time.time() > guest.session_due:
-                guest.token = None
-                key = load_key(self._folder)
-                session = await handshake.open_session(connection, guest.verified, key)
-                guest.token, guest.session_due = session.token, time.time() + 0.9 * session.seconds
-            return guest.token
+    async def _card(self, connection: Connection) -> wire.ModelCard:
+        response = await self._call(
+            connection, "GET", wire.MODEL_ROUTE, b"", {}, silence.for_lookup()
+        )
+        answer = await connection.read(response)
+        if response.status != 200:
+            raise connection.unexpected(response.status, answer)
+        return read_card(answer)
 
-    async def _attest(self, connection: Connection) -> _Guest:
-        started = time.time(), time.monotonic()
-        profile = Profile.load(self._folder)
-        if (profile.url, profile.model) != (self.url, self._model):
-            # The gateway holds the chat template of the model that it started with.
-            detail = "the profile now names another address or model"
+    async def _call(
+        self,
+        connection: Connection,
+        method: str,
+        route: str,
+        body: bytes,
+        headers: dict[str, str],
+        patience: silence.Patience,
+    ) -> httpcore.Response:
+        async def send(token: str | None) -> httpcore.Response:
+            session = {"authorization": f"Bearer {token}", **features.announcement()}
+            return await connection.send(method, route, body, headers | session, patience)
+
+        response = await send(token := (await self._session(connection)).token)
+        if response.status == 401:
+            await connection.read(response)
+            response = await send((await self._session(connection, refused=token)).token)
+        return response
+
+    async def _session(self, connection: Connection, refused: str | None = None) -> _Guest:
+        """The guest with this connection's key. Nothing else leads to sending on a connection."""
+        asked_at, key = time.monotonic(), connection.tls_key
+        async with self._handshakes.setdefault(key, asyncio.Lock()):
+            guest = self._guests.get(key)
+            if guest and guest.is_current and guest.has_session(refused):
+                return guest
+            if guest is None or not guest.is_current:
+                profile = self._profile()
+                with self._failures.sharing(key, (profile, profile.policy()), asked_at):
+                    guest = await self._attest(connection, profile)
+            guest.token, tenant_key = None, load_key(self._folder)
+            with self._failures.sharing(key, tenant_key.public_key(), asked_at):
+                session = await handshake.open_session(connection, guest.verified, tenant_key)
+            guest.token, guest.session_due = session.token, time.time() + 0.9 * session.seconds
+            guest.features = session.features
+            return guest
+
+    def _profile(self) -> Profile:
+        if (profile := Profile.load(self._folder)).url != self.url:
+            detail = "the profile now names another address"
             raise UsageError(detail, "Start the proxy or the program again.")
+        return profile
+
+    async def _attest(self, connection: Connection, profile: Profile) -> _Guest:
+        started = time.time(), time.monotonic()
         verified = await handshake.attest(connection, profile, Checklist())
         runs = verified.release.name, verified.configuration.model.name
         if verified.simulated:
@@ -125,33 +165,29 @@ class AttestingTransport(httpx.AsyncBaseTransport):
         guest = self._guests[connection.tls_key] = _Guest(verified, started)
         return guest
 
-    async def _reuse(self) -> Connection | None:
-        while self._idle and not self._idle[0].is_reusable:
-            await self._idle.popleft().close()
-        while self._idle:
-            if (connection := self._idle.pop()).is_reusable:
-                return connection
-            await connection.close()
-        return None
 
-    async def release(self, connection: Connection) -> None:
-        if connection.is_reusable and len(self._idle) < _MAX_IDLE:
-            self._idle.append(connection)
-        else:
-            await connection.close()
+def _require(needed: frozenset[str], offered: Collection[str]) -> None:
+    if missing := ", ".join(sorted(needed.difference(offered))):
+        raise wire.ApiError(
+            f"No prompt was sent. This request needs what the guest's release lacks: {missing}. "
+            "Ask the operator to upgrade.",
+            status=501,
+            code="unsupported_by_guest",
+        )
 
 
 @dataclass(repr=False)
 class _Body(httpx.AsyncByteStream):
     response: httpcore.Response
+    url: str
     connection: Connection
-    transport: AttestingTransport
+    idle: IdleConnections
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        with failing_as_unavailable(httpx.URL(self.transport.url)):
+        with failing_as_unavailable(httpx.URL(self.url)):
             async for chunk in self.response.aiter_stream():
                 yield chunk
 
     async def aclose(self) -> None:
         await self.response.aclose()
-        await self.transport.release(self.connection)
+        await self.idle.release(self.connection)

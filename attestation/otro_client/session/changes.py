@@ -23,8 +23,9 @@ def verify_approved(record: Record, profile: Profile, checklist: Checklist) -> V
         if error.reason not in (Reason.RELEASE_UNTRUSTED, Reason.MODEL_UNTRUSTED):
             raise
         raise _not_approved(error, _as_if_approved(record, policy), profile, policy) from None
-    # Even a trusted model answers differently, so the tenant is told before it is used.
-    if profile.model not in (None, verified.configuration.model.root_hash.hex()):
+    # A model that only a signer vouches for answers differently, so the tenant is asked first.
+    root_hash = verified.configuration.model.root_hash.hex()
+    if profile.model not in (None, root_hash) and root_hash not in policy.models:
         changed = RefusedError(Reason.MODEL_UNTRUSTED, "this is not the model you onboarded with")
         raise _not_approved(changed, verified, profile, policy)
     return verified

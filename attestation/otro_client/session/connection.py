@@ -16,6 +16,7 @@ from cryptography import x509
 
 from otro_base.errors import UnavailableError, refusing
 from otro_base.reasons import Reason
+from otro_client.session.silence import Patience, for_lookup
 from otro_protocol.onboarding import tls_key_of
 
 CONNECT_SECONDS = 15.0
@@ -57,21 +58,36 @@ class Connection:
         return self._http.is_idle() and not self._http.has_expired()
 
     async def send(
-        self, method: str, route: str, body: bytes, headers: dict[str, str]
+        self, method: str, route: str, body: bytes, headers: dict[str, str], patience: Patience
     ) -> httpcore.Response:
         """Read the response inside `failing_as_unavailable`, and close it."""
         headers = {"host": self._url.netloc.decode(), "content-length": str(len(body)), **headers}
         url = str(self._url.join(route))
-        request = httpcore.Request(method, url, headers=[*headers.items()], content=body)
+        limits = {"write": patience.before, "read": patience.before}
+        request = httpcore.Request(
+            method, url, headers=[*headers.items()], content=body, extensions={"timeout": limits}
+        )
         with failing_as_unavailable(self._url):
-            return await self._http.handle_async_request(request)
+            response = await self._http.handle_async_request(request)
+        limits["read"] = patience.after  # httpcore looks again when it begins to read the body.
+        return response
 
-    async def exchange(self, route: str, body: bytes, limit: int) -> tuple[int, bytes]:
+    async def read(self, response: httpcore.Response) -> bytes:
+        """The whole body, of a guest that has been verified."""
+        try:
+            with failing_as_unavailable(self._url):
+                return await response.aread()
+        finally:
+            await response.aclose()
+
+    async def exchange(
+        self, route: str, body: bytes, limit: int, headers: dict[str, str] | None = None
+    ) -> tuple[int, bytes]:
         """A step of the handshake. The peer may be anyone, so time and size are bounded."""
         answer = bytearray()
         with failing_as_unavailable(self._url):
             async with asyncio.timeout(EXCHANGE_SECONDS):
-                response = await self.send("POST", route, body, {})
+                response = await self.send("POST", route, body, headers or {}, for_lookup())
                 try:
                     async for chunk in response.aiter_stream():
                         answer += chunk
@@ -95,6 +111,8 @@ class Connection:
 def failing_as_unavailable(url: httpx.URL) -> Iterator[None]:
     try:
         yield
+    except (httpcore.ReadTimeout, httpcore.WriteTimeout, TimeoutError) as error:
+        raise UnavailableError(f"the connection to {url} has gone silent", _REMEDY) from error
     except (httpcore.NetworkError, httpcore.TimeoutException, OSError) as error:
         cause = str(error) or type(error).__name__
         raise UnavailableError(f"the connection to {url} failed: {cause}", _REMEDY) from error

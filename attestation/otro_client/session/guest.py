@@ -1,16 +1,22 @@
 """The gateway's connection to a guest: sends padded requests and opens the frames that return."""
 
 import struct
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
 import httpx
+from pydantic import ValidationError
 
 from otro_base.errors import AttestationError, RefusedError, UnavailableError
+from otro_base.schema import describe
 from otro_protocol import wire
 from otro_protocol.wire import AnswerHead, ApiError, Frame, FrameKind
+
+# The extension of an httpx request that holds a `Prepare`, for a transport with several replicas.
+PREPARE = "otro.prepare"
+Prepare = Callable[[wire.ModelCard], Awaitable[wire.Request]]
 
 _FINISH: dict[FrameKind, Literal["stop", "length"]] = {
     FrameKind.STOP: "stop",
@@ -49,18 +55,29 @@ class GuestClient:
         self._client = client
 
     async def card(self) -> wire.ModelCard:
-        return wire.ModelCard.model_validate_json((await self._get(wire.MODEL_ROUTE)).content)
+        return read_card((await self._get(wire.MODEL_ROUTE)).content)
 
     async def check_ready(self) -> None:
         await self._get("/ready")
 
-    async def generate(self, request: wire.Request, prompt: int = 0) -> AsyncGenerator[Event]:
+    async def generate(
+        self, request: wire.Request, prompt: int = 0, prepare: Prepare | None = None
+    ) -> AsyncGenerator[Event]:
+        """`prepare` gives the same request for the model of whichever replica is reached."""
+
+        async def unchanged(_: wire.ModelCard) -> wire.Request:
+            return request
+
         unfinished = request.envelope.n
         head, pending = None, bytearray()
         headers = {"content-type": wire.MEDIA_TYPE}
         with _reaching_guest():
             async with self._client.stream(
-                "POST", wire.GENERATE_ROUTE, content=request.pack(), headers=headers
+                "POST",
+                wire.GENERATE_ROUTE,
+                content=request.pack(),
+                headers=headers,
+                extensions={PREPARE: prepare or unchanged},
             ) as response:
                 await _check_status(response)
                 async for chunk in response.aiter_bytes():
@@ -71,7 +88,9 @@ class GuestClient:
                         if head is None:
                             head = AnswerHead.unpack(data)
                             continue
-                        event = _open(head.unpack_frame(data), head, prompt)
+                        if (frame := head.unpack_frame(data)).kind == FrameKind.HEARTBEAT:
+                            continue
+                        event = _open(frame, head, prompt)
                         unfinished -= event.finish is not None
                         yield event
         if unfinished:
@@ -82,6 +101,14 @@ class GuestClient:
             response = await self._client.get(route)
         await _check_status(response)
         return response
+
+
+def read_card(data: bytes) -> wire.ModelCard:
+    try:
+        return wire.ModelCard.model_validate_json(data)
+    except ValidationError as error:
+        message = f"The guest's model card can't be read ({describe(error)}). Update this client."
+        raise ApiError(message, status=502, code="unsupported_version") from None
 
 
 @contextmanager

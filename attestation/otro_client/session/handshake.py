@@ -17,7 +17,7 @@ from otro_base.reasons import Reason
 from otro_client.session.changes import summary, verify_approved
 from otro_client.session.connection import Connection
 from otro_client.session.profile import Profile, load_key
-from otro_protocol import onboarding
+from otro_protocol import features, onboarding
 from otro_protocol.onboarding import MAX_MESSAGE_BYTES, Proof, Session
 
 
@@ -42,7 +42,9 @@ async def open_session(connection: Connection, guest: Verified, key: Ed25519Priv
     if status != 200 or len(answer) != onboarding.CHALLENGE_BYTES:
         raise connection.unexpected(status, answer)
     proof = Proof.make(key, answer, guest.tls_key).to_bytes()
-    status, answer = await connection.exchange(onboarding.SESSION_ROUTE, proof, MAX_MESSAGE_BYTES)
+    status, answer = await connection.exchange(
+        onboarding.SESSION_ROUTE, proof, MAX_MESSAGE_BYTES, features.announcement()
+    )
     if status == 403:
         detail = f"ed25519:{keys.public(key)} is not admitted, or was revoked"
         raise RefusedError(Reason.NOT_ADMITTED, detail)
@@ -72,7 +74,9 @@ async def onboard(profile: Profile, folder: Path, checklist: Checklist) -> Profi
         session = await open_session(connection, guest, key)
     limits = ", ".join(f"{name} = {value:,}" for name, value in session.limits)
     checklist.passed("Tenant", f"admitted as '{session.tenant}' with {limits}")
-    checklist.facts.update(tenant=session.tenant, limits=session.limits.model_dump())
+    checklist.facts.update(
+        tenant=session.tenant, limits=session.limits.model_dump(), features=[*session.features]
+    )
     model = guest.configuration.model.root_hash.hex()
     profile = profile.model_copy(update={"model": model, "seen": summary(guest)})
     profile.save(folder)

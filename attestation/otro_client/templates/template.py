@@ -8,6 +8,8 @@ from typing import Any
 from jinja2 import TemplateError, nodes
 
 from otro_base.errors import OtroError
+from otro_client.conversation import Conversation
+from otro_client.templates import variables
 from otro_client.templates.allowance import within_allowance
 from otro_client.templates.sandbox import Sandbox
 from otro_client.templates.traced import own, shadow
@@ -57,6 +59,11 @@ class ChatTemplate:
         longest_first = sorted(filter(None, card.control_tokens), key=len, reverse=True)
         self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 
+    def render_conversation(self, conversation: Conversation) -> Rendering:
+        """Up to where the assistant's next turn begins."""
+        options = dict(conversation.template_options)
+        return self.render(variables.messages(conversation), variables.tools(conversation), options)
+
     def render(
         self,
         messages: list[dict[str, Any]],
@@ -64,7 +71,7 @@ class ChatTemplate:
         options: dict[str, Any] | None = None,
         add_generation_prompt: bool = True,
     ) -> Rendering:
-        variables = {
+        values = {
             **(options or {}),
             **self._tokens,
             "messages": [{**message, "role": ROLES[message["role"]]} for message in messages],
@@ -74,7 +81,7 @@ class ChatTemplate:
         }
         try:
             with within_allowance():
-                text = self._template.render(variables)
+                text = self._template.render(values)
         except Exception as error:  # A template is a program, and can fail in any way.
             raise _refusal(f"refused this conversation: {error}") from error
         controls = [match.span() for match in self._control.finditer(shadow(text))]

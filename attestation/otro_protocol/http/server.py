@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from typing import Any
 
+import h11
 import uvicorn
 from fastapi import FastAPI
 from uvicorn.protocols.http.h11_impl import H11Protocol
@@ -18,6 +19,8 @@ from otro_base.errors import UsageError
 
 STALL_SECONDS = 30.0
 LOOPBACK = "127.0.0.1"
+# In a request's `scope["state"]`: a function that sends "102 Processing", as ASGI itself can't.
+SEND_PROCESSING = "send_processing"
 
 
 def listen(port: int = 0) -> socket.socket:
@@ -88,6 +91,7 @@ class _Connection(H11Protocol):
         if connection and connection.family in (socket.AF_INET, socket.AF_INET6):
             with suppress(OSError):
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.app_state = {**self.app_state, SEND_PROCESSING: self._send_processing}
         self._expect_headers()
 
     def on_response_complete(self) -> None:
@@ -105,11 +109,17 @@ class _Connection(H11Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         _cancel(self._headers_due)
         _cancel(self._read_due)
+        self.app_state = {}  # It refers to this object, which would keep its buffers for longer.
         super().connection_lost(exc)
 
     def shutdown(self) -> None:
         """An answer can take minutes, so stopping the server does not wait for one."""
         self.transport.abort()
+
+    def _send_processing(self) -> None:
+        if self.conn.our_state is h11.SEND_RESPONSE and not self.transport.is_closing():
+            interim = h11.InformationalResponse(status_code=102, headers=[], reason="Processing")
+            self.transport.write(self.conn.send(interim))
 
     def _expect_headers(self) -> None:
         last_request = self.cycle

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from otro_attestation import guest, simulator
+from otro_protocol import features
 from otro_protocol.configuration import Configuration, Model
 from otro_service.attested import Addresses, serving_attested
 from otro_service.inference.pipeline import Pipeline
@@ -39,7 +40,7 @@ async def serving_simulated(
     # There is no model volume, so the hash of the model's description stands in for its root hash.
     model = Model(
         name="-".join(re.findall("[A-Za-z0-9][A-Za-z0-9._/]*", card.name))[:128] or "model",
-        root_hash=hashlib.sha256(card.model_dump_json().encode()).digest(),
+        root_hash=hashlib.sha256(features.dump(card, ())).digest(),
     )
     key = bytes.fromhex(operator_key)
     configuration = Configuration(model=model, operator_key=key, **settings).to_bytes()

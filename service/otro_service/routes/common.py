@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from fastapi import FastAPI, Request, Response
+from pydantic import BaseModel
 
-from otro_protocol import wire
+from otro_protocol import features, wire
 from otro_protocol.http.streaming import StreamedResponse, new_app, read_body
 from otro_service.inference.pipeline import Pipeline
 
@@ -26,6 +27,15 @@ def new_guest_app(*readiness: Callable[[], None]) -> FastAPI:
     return app
 
 
+def features_of(request: Request) -> frozenset[str]:
+    return features.announced(request.headers.get(features.HEADER, ""))
+
+
+def reply(request: Request, message: BaseModel) -> Response:
+    """With only the fields that this client understands."""
+    return Response(features.dump(message, features_of(request)), media_type="application/json")
+
+
 async def read_padded(request: Request) -> wire.Request:
     # No web page can send this type without a preflight, which nothing here answers.
     if request.headers.get("content-type") != wire.MEDIA_TYPE:
@@ -39,8 +49,8 @@ def create_guest(pipeline: Pipeline) -> FastAPI:
     app = new_guest_app(pipeline.check_ready)
 
     @app.get(wire.MODEL_ROUTE)
-    async def model() -> wire.ModelCard:
-        return pipeline.model.card
+    async def model(request: Request) -> Response:
+        return reply(request, pipeline.model.card)
 
     @app.post(wire.GENERATE_ROUTE)
     async def generate(request: Request) -> Response:

@@ -1,7 +1,7 @@
 """What tenants reach over TLS: evidence for anyone, and the model for those with a session."""
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from dataclasses import dataclass
 from time import monotonic
 
@@ -12,21 +12,25 @@ from starlette.types import Receive, Scope, Send
 
 from otro_attestation.bundle import NONCE_BYTES
 from otro_protocol import onboarding, wire
+from otro_protocol.features import Feature
 from otro_protocol.http.streaming import StreamedResponse, read_body
 from otro_protocol.wire import ApiError
 from otro_service.evidence import Evidence
 from otro_service.inference.pipeline import Pipeline
-from otro_service.routes.common import new_guest_app, read_padded
+from otro_service.routes.common import features_of, new_guest_app, read_padded, reply
+from otro_service.routes.heartbeat import beating
 from otro_service.routes.metrics import Metrics
 from otro_service.tenancy.admission import Admission, Member
 from otro_service.tenancy.drain import Drain
+
+_FEATURES = (Feature.FEATURES, Feature.HEARTBEAT)
 
 
 def create_tenant_app(
     pipeline: Pipeline, admission: Admission, evidence: Evidence, metrics: Metrics, drain: Drain
 ) -> FastAPI:
     app = new_guest_app(
-        pipeline.check_ready, admission.check_ready, evidence.check_ready, drain.check_ready
+        pipeline.check_ready, admission.check_ready, drain.check_ready, evidence.check_ready
     )
 
     @app.post(onboarding.EVIDENCE_ROUTE)
@@ -40,18 +44,19 @@ def create_tenant_app(
         return Response(admission.challenge(), media_type="application/octet-stream")
 
     @app.post(onboarding.SESSION_ROUTE)
-    async def open_session(request: Request) -> onboarding.Session:
+    async def open_session(request: Request) -> Response:
         body = await read_body(request, onboarding.MAX_MESSAGE_BYTES)
         try:
             proof = onboarding.Proof.model_validate_json(body)
         except ValidationError:
             raise ApiError("The proof is malformed.", code="malformed_request") from None
-        return admission.open_session(proof)
+        session = admission.open_session(proof)
+        return reply(request, session.model_copy(update={"features": _FEATURES}))
 
     @app.get(wire.MODEL_ROUTE)
-    async def model(request: Request) -> wire.ModelCard:
+    async def model(request: Request) -> Response:
         admission.authenticate(request.headers.get("authorization", ""))
-        return pipeline.model.card
+        return reply(request, pipeline.model.card)
 
     generate = _Generate(pipeline, admission, metrics, drain)
     app.router.routes.append(Route(wire.GENERATE_ROUTE, generate, methods=["POST"]))
@@ -77,10 +82,12 @@ class _Generate:
                     member.key, lambda: self.admission.is_admitted(member.key)
                 ) as ticket,
             ):
-                padded = await read_padded(request)
-                ticket.hold_answers(padded.envelope.n)
-                chunks = self._observed(self.pipeline.answer(padded, ticket), member)
-                await StreamedResponse(chunks, wire.MEDIA_TYPE)(scope, receive, send)
+                wants_beats = Feature.HEARTBEAT in features_of(request)
+                async with beating(scope, send) if wants_beats else nullcontext(send) as send:
+                    padded = await read_padded(request)
+                    ticket.hold_answers(padded.envelope.n)
+                    chunks = self._observed(self.pipeline.answer(padded, ticket), member)
+                    await StreamedResponse(chunks, wire.MEDIA_TYPE)(scope, receive, send)
         except ApiError as error:
             member.quota.errors[error.code] += 1
             await member.quota.slow_refusal()
