@@ -1,7 +1,6 @@
 """How long a tenant waits for one verification, with collateral at hand."""
 
 import json
-import os
 import secrets
 import statistics
 import time
@@ -9,6 +8,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from benchmarks.inputs import DATA
 from otro_attestation import guest, simulator
 from otro_attestation.checklist import Checklist
 from otro_attestation.collateral import IntelCollateral
@@ -22,7 +22,7 @@ from otro_attestation.tdx.verify import verify_quote
 from otro_attestation.verify import verify
 from otro_protocol.configuration import Configuration, Model
 
-TARGET_MS = 100
+LIMIT_MS = 100
 RUNS = 50
 
 Work = Callable[[], object]
@@ -102,21 +102,20 @@ def milliseconds(work: Work) -> float:
 
 def main() -> None:
     cases = {"Full verification, simulated bundle": simulated_bundle()}
-    default = Path(__file__).parents[2] / "shared" / "data"
-    evidence = Path(os.environ.get("OTRO_TEST_DATA") or default) / "evidence"
+    evidence = DATA / "evidence"
     if evidence.exists():
         cases["TDX quote, recorded"] = recorded_quote(evidence / "tdx/confai-v4-3ab56d")
         cases["H100 with OCSP, recorded"] = recorded_gpu(
             evidence / "nvidia/h100-550.90.07-96009F0001"
         )
     else:
-        print("Recorded evidence is left out: OTRO_TEST_DATA names no folder that holds it.")
-    print(f"| Measured, {RUNS} runs | Median | Slowest | Median / {TARGET_MS} ms target |")
+        print("Recorded evidence is left out: `make test-data` fetches it.")
+    print(f"| Measured, {RUNS} runs | Median | Slowest | Median / limit of {LIMIT_MS} ms |")
     print("|---|---|---|---|")
     for name, work in cases.items():
         times = [milliseconds(work) for _ in range(RUNS)]
         median = statistics.median(times)
-        print(f"| {name} | {median:.1f} ms | {max(times):.1f} ms | {median / TARGET_MS:.2f} |")
+        print(f"| {name} | {median:.1f} ms | {max(times):.1f} ms | {median / LIMIT_MS:.2f} |")
 
 
 if __name__ == "__main__":

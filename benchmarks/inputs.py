@@ -1,7 +1,6 @@
 """The tokenizers and texts that the benchmarks run on."""
 
 import json
-import os
 import sysconfig
 import tarfile
 from collections.abc import Iterator
@@ -10,8 +9,10 @@ from tempfile import TemporaryDirectory
 
 from huggingface_hub import hf_hub_download
 
+from tools.testdata import FETCHED, find_folder
+
 REPOSITORY = Path(__file__).parent.parent
-DATA = Path(os.environ.get("OTRO_TEST_DATA") or REPOSITORY.parent / "shared" / "data")
+DATA = find_folder() or FETCHED
 FAMILIES = ("llama3", "qwen3", "gemma3", "phi3")
 HUB = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct", "gpt2": "openai-community/gpt2"}
 
@@ -26,13 +27,13 @@ def tokenizer_folders(*families: str) -> Iterator[tuple[str, Path]]:
                 files.extractall(scratch, filter="data")
                 yield family, Path(scratch, family)
         else:
-            print(f"Skipped {family}: point OTRO_TEST_DATA at the folder that holds its tokenizer.")
+            print(f"Skipped {family}: `make test-data` fetches its tokenizer.")
 
 
 def kinds_of_text() -> tuple[str, ...]:
     if (DATA / "text").exists():
         return "prompts", "code", "JSON", "non-Latin"
-    print("Only code is timed: point OTRO_TEST_DATA at the folder that holds the other texts.")
+    print("Only code is timed: `make test-data` fetches the other texts.")
     return ("code",)
 
 

@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.data import unpack_tokenizer
 
+pytest_plugins = ["tests.skips"]
+
 os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 settings.register_profile(

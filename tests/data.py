@@ -1,22 +1,24 @@
 """Finds the test data that is kept outside the repository."""
 
-import os
 import tarfile
 from pathlib import Path
 
 import pytest
 
+from tools.testdata import find_folder
+
 REPOSITORY = Path(__file__).parent.parent
+NO_DATA = "no test data: "
 
 
 def data_path(name):
-    """Skips the test if `name` is missing, or fails it if OTRO_TEST_DATA promised the data."""
-    promised = os.environ.get("OTRO_TEST_DATA")
-    path = Path(promised or REPOSITORY.parent / "shared" / "data") / name
-    if not path.exists():
-        stop = pytest.fail if promised else pytest.skip
-        stop(f"test data {name} is missing; point OTRO_TEST_DATA at the folder that holds it")
-    return path
+    """Skips the test if there is no test data at all, and fails it if only `name` is missing."""
+    folder = find_folder()
+    if not folder:
+        pytest.skip(NO_DATA + name)
+    if not (folder / name).exists():
+        pytest.fail(f"{folder} lacks {name}; `make test-data` brings fetched data up to date")
+    return folder / name
 
 
 def unpack_tokenizer(family, into):

@@ -61,7 +61,7 @@ def test_public_vectors(pair, family):
     vectors = rows(f"vectors/{family}.jsonl")
     assert len(vectors) == 46
     for row in vectors:
-        assert pair(family)[0].encode(row["text"], row["add_special_tokens"]) == row["ids"]
+        assert pair(family)[0].encode(row["text"], add_special_tokens=False) == row["ids"]
         check(pair("smollm2"), row["text"])
 
 
