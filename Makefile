@@ -2,7 +2,7 @@ PYTHON ?= python3
 PORT ?= 8000
 BIN := .venv/bin
 NATIVE := CMakeLists.txt $(shell find otro/native -type f)
-CXX_FILES = $(shell find otro audit tests benchmarks -name '*.cpp' -o -name '*.[ch]')
+CXX_FILES = $(shell find otro audit images tests benchmarks -name '*.cpp' -o -name '*.[ch]')
 COMPILE := $(BIN)/uv pip compile --quiet --generate-hashes --no-header --no-annotate \
 	--python-version 3.11 --python-platform x86_64-manylinux_2_36
 
@@ -12,7 +12,7 @@ export VLLM_NO_USAGE_STATS := 1
 export DO_NOT_TRACK := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: setup run lint format test test-full bench lock clean
+.PHONY: setup run lint format test test-full test-data bench lock clean
 
 setup: .venv/dev.stamp .venv/otro.stamp
 
@@ -23,7 +23,9 @@ lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+	$(BIN)/mypy --cache-dir .mypy_cache/recipe images/recipe/firmware/configure.py
 
 format: setup
 	$(BIN)/ruff format
@@ -35,6 +37,9 @@ test: lint
 
 test-full: lint
 	$(BIN)/pytest -n 2 --dist loadfile -m '' --timeout 3600
+
+test-data: setup
+	$(BIN)/python -m tools.testdata
 
 bench: setup
 	$(BIN)/python -m benchmarks
@@ -54,6 +59,7 @@ clean:
 
 -include images/targets.mk
 -include provisioning/targets.mk
+-include tests/gpu/targets.mk
 
 .venv/build.stamp: locks/build.txt
 	@echo "==> Creating .venv with the build tools"
