@@ -70,7 +70,7 @@ def detokenizing(ours: Tokenizer, text: str) -> str:
 
 def main() -> None:
     print("Measured. Medians over distinct passages, each on a warm pool with default settings.")
-    print("Required on 4 KB of prompts: latency 2.4x, CPU 12x; detokenizing 1%; loading 3x.")
+    print("Our limits on 4 KB of prompts: latency 2.4x, CPU 12x; detokenizing 1%; loading 3x.")
     kinds = kinds_of_text()
     for family, folder in tokenizer_folders(*FAMILIES, *HUB):
         print(f"{family}\n  {'loading':17}{load_times(folder)}")

@@ -48,7 +48,7 @@ PACE = Pace(step_seconds=0.1, cache_blocks=2048)
 WARM_SECONDS, PHASE_SECONDS = 10, 12
 # The words in each of the flooder's prompts.
 PHASES = {"no flood": 0, "flood of short prompts": 256, "flood of long prompts": 2048, "after": 0}
-TARGET = 2.0
+LIMIT = 2.0
 
 _WORDS = ("river", "stone", "cloud", "north", "green", "seven", "paper", "light", "small", "house")
 
@@ -170,7 +170,7 @@ async def _measure(study: _Study, replica: Replica, profiles: list[Path], floode
             )
         study.running = False
         await running
-    print(f"Answers: {dict(study.outcomes)}. The target for the ratio is {TARGET}x.")
+    print(f"Answers: {dict(study.outcomes)}. Our limit for the ratio is {LIMIT}x.")
     if set(study.outcomes) != {"right"}:
         raise SystemExit("Answers were lost or mixed up.")
 

@@ -88,7 +88,7 @@ def main() -> None:
     print("Rows: the time with `tokenizers` in the same service, what protection adds, and its")
     print("share of waiting for the tokenizer. Medians over pairs of requests, with a warm pool.")
     print(
-        "Required: +8% up to 2,048 tokens; from 4,096, +2% and 10% of waiting; 150 MB for llama3."
+        "Our limits: +8% up to 2,048 tokens; from 4,096, +2% and 10% of waiting; 150 MB for llama3."
     )
     for model in models(*FAMILIES):
         asyncio.run(print_family(model, pace))

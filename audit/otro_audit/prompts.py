@@ -87,11 +87,11 @@ def assess(texts: list[str], tokenizer: Tokenizer) -> list[Prompt]:
 def draw(prompts: list[Prompt], most: int) -> list[Prompt]:
     """A seeded sample. Of long prompts it takes fewer, so that `most` bounds the time."""
     sample: list[Prompt] = []
-    budget = most * COST_A_PROMPT
+    cost_left = most * COST_A_PROMPT
     for prompt in random.Random(0).sample(prompts, len(prompts)):
-        if len(sample) < most and prompt.cost is not None and prompt.cost <= budget:
+        if len(sample) < most and prompt.cost is not None and prompt.cost <= cost_left:
             sample.append(prompt)
-            budget -= prompt.cost
+            cost_left -= prompt.cost
     if sum(not prompt.escapes for prompt in sample) < 2:
         raise UsageError(
             "the sample has fewer than two prompts that take no escape",
