@@ -15,31 +15,32 @@ if grep -q exclude_bars /usr/src/linux-headers-*-common/include/linux/pci.h &&
     ! grep -q pci_resize_resource "$source/conftest.sh"; then
     sed -i -E 's/(pci_resize_resource\(.*requested_size)\)/\1, 0)/' "$source/nvidia/nv-pci.c"
 fi
-KBUILD_BUILD_TIMESTAMP=@0 KBUILD_BUILD_USER=otro KBUILD_BUILD_HOST=otro \
+export KBUILD_BUILD_TIMESTAMP=@0 KBUILD_BUILD_USER=otro KBUILD_BUILD_HOST=otro
+p384=$TMPDIR/p384
+bash /inputs/driver/build-p384.sh "$(locked 'bearssl_.*orig.*')" \
+    "/usr/src/linux-headers-$kernel" "$p384"
+# Each function that our module exports takes the place of Linux's without the prefix.
+KCPPFLAGS=$(sed -E 's/.*\t(otro_(\w+))\t.*/-D\2=\1/' "$p384/Module.symvers" | paste -sd' ') \
     make --keep-going -C "${source%/kernel-open}" -j "$(nproc)" KERNEL_UNAME="$kernel" \
-    NV_KERNEL_MODULES="nvidia nvidia-uvm" modules
+    KBUILD_EXTRA_SYMBOLS="$p384/Module.symvers" NV_KERNEL_MODULES="nvidia nvidia-uvm" modules
+bash /inputs/driver/check-imports.sh "$source"/nvidia{,-uvm}.ko
 
-# The driver asks the kernel for ciphers as it opens its session with the GPU.
 modules=usr/lib/modules/$kernel
 mkdir -p "$RESULT/$modules/extra" "$RESULT"/usr/{bin,lib/x86_64-linux-gnu}
-strip --strip-debug "$source"/nvidia{,-uvm}.ko
-cp "$source"/nvidia{,-uvm}.ko "$RESULT/$modules/extra"
-(
-    cd /cache/boot
-    cp -r --parents "$modules"/{modules.{order,builtin,builtin.modinfo},kernel/{crypto,lib}} \
-        "$modules/kernel/arch/x86/crypto" "$RESULT"
-)
-for needed in $(modinfo --field depends "$source/nvidia.ko" | tr , ' '); do
-    for module in $(modprobe --dirname /cache/boot --set-version "$kernel" --show-depends "$needed" |
-        awk '$1 == "insmod" { print $2 }'); do
-        cp "$module" "$RESULT/$modules/extra"
-    done
-done
+cp "$source"/nvidia{,-uvm}.ko "$p384/otro_p384.ko" "$RESULT/$modules/extra"
+strip --strip-debug "$RESULT/$modules"/extra/*.ko
+cp "/cache/boot/$modules"/modules.{order,builtin,builtin.modinfo} "$RESULT/$modules"
+# The driver asks Linux for AES-GCM by name. The root gets AES-NI's and no other, so there is no
+# table-based one to fall back on.
+needed=$(modinfo --field depends "$source"/nvidia{,-uvm}.ko | tr , '\n' |
+    awk '$0 != "nvidia" && $0 != "otro_p384"')
+modprobe --dirname /cache/boot --set-version "$kernel" --all --show-depends aesni_intel $needed |
+    awk '$1 == "insmod" && !seen[$2]++ { print $2 }' | xargs cp -t "$RESULT/$modules/extra"
 ln -s usr/lib "$RESULT/lib"
 # A symbol that neither the kernel nor another module has would stop a module from loading.
 depmod --basedir "$RESULT" --errsyms --symvers "/usr/src/linux-headers-$kernel/Module.symvers" \
     "$kernel" 2>&1 | tee "$TMPDIR/depmod.log"
-if grep -E 'nvidia.* (unknown symbol|disagrees)' "$TMPDIR/depmod.log"; then
+if grep -E 'unknown symbol|disagrees' "$TMPDIR/depmod.log"; then
     exit 1
 fi
 rm "$RESULT/lib"
@@ -47,3 +48,4 @@ rm "$RESULT/lib"
 mv "$(find "$unpacked" -type d -path '*lib/firmware')" "$RESULT/usr/lib"
 mv "$unpacked/usr/bin/nvidia-persistenced" "$RESULT/usr/bin"
 find "$unpacked/usr/lib" -name 'lib*.so*' -exec mv -t "$RESULT/usr/lib/x86_64-linux-gnu" {} +
+bash /inputs/driver/check-libraries.sh "$RESULT/usr/lib/x86_64-linux-gnu"

@@ -1,0 +1,3 @@
+from tests.audit.conftest import tracer
+
+__all__ = ["tracer"]
