@@ -19,6 +19,7 @@ from otro_base.schema import Bytes32, Document
 from otro_images.erofs import write_erofs
 from otro_images.manifest import sha256_of
 from otro_images.verity import append_hash_tree
+from otro_protocol.architectures import check_architecture
 
 MAX_FILES = 4096
 # Data only: no pickles and no code. Changing these lists changes models' root hashes.
@@ -50,6 +51,7 @@ def pack(source: str, revision: str | None, volume: Path) -> PackedModel:
     folder = _find(source, revision)
     try:
         chosen = _choose_files(folder)
+        check_architecture(folder)
         _check_tokenizer(folder)
         volume.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=volume.parent, prefix=".draft-") as drafts:

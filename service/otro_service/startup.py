@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from otro import OtroError, Tokenizer
+from otro_protocol.architectures import check_architecture
 from otro_service.engines import Engine
 from otro_service.inference.pipeline import Pipeline
 from otro_service.model import ServedModel, StartError, find_model, read_model
@@ -22,12 +23,16 @@ def loaded(
     revision: str | None = None,
     served_name: str | None = None,
     context_length: int | None = None,
+    confidential: bool = False,
 ) -> Iterator[Pipeline]:
+    """A confidential service refuses an architecture whose code may show ids to the host."""
     with ExitStack() as stack:
         with progress("Choosing an engine"):
             engine_name = choose_engine(engine_name)
         with progress(f"Fetching {source}"):
             folder = find_model(source, revision)
+            if confidential:
+                check_architecture(folder)
             name = folder.name if Path(source).expanduser().is_dir() else source
             model = read_model(folder, served_name or name, context_length)
         with progress("Building the oblivious tokenizer's tables"):
@@ -36,7 +41,7 @@ def loaded(
             except OtroError as error:
                 raise StartError(str(error)) from error
         with progress(f"Starting the {engine_name} engine"):
-            engine = _start_engine(engine_name, model)
+            engine = _start_engine(engine_name, model, confidential)
             stack.callback(engine.close)
         tokenizer.wait_ready()
         pipeline = Pipeline(model, tokenizer, engine)
@@ -61,7 +66,7 @@ def _has_gpu() -> bool:
     return bool(torch.cuda.is_available())
 
 
-def _start_engine(name: str, model: ServedModel) -> Engine:
+def _start_engine(name: str, model: ServedModel, confidential: bool) -> Engine:
     try:
         if name == "paced":
             from otro_service.engines.paced import PacedEngine
@@ -70,7 +75,7 @@ def _start_engine(name: str, model: ServedModel) -> Engine:
         if name == "vllm":
             from otro_service.engines.vllm import VllmEngine
 
-            return VllmEngine(model)
+            return VllmEngine(model, confidential=confidential)
         from otro_service.engines.embedded import EmbeddedEngine
 
         return EmbeddedEngine(model)

@@ -89,6 +89,15 @@ def test_an_unsupported_tokenizer_is_refused_and_the_old_volume_kept(tiny, tmp_p
     assert (tmp_path / "model.img").read_text() == "old"
 
 
+def test_an_architecture_that_was_not_read_is_refused_by_name(tiny, tmp_path):
+    config = json.loads((tiny / "config.json").read_text())
+    config |= {"architectures": ["GptOssForCausalLM"], "model_type": "gpt_oss"}
+    (tiny / "config.json").write_text(json.dumps(config))
+    with pytest.raises(UsageError, match="its architecture is GptOssForCausalLM"):
+        model.pack(str(tiny), None, tmp_path / "model.img")
+    assert not (tmp_path / "model.img").exists()
+
+
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model.safetensors"])
 def test_a_missing_file_is_named(tiny, tmp_path, name):
     (tiny / name).unlink()

@@ -74,6 +74,15 @@ def test_a_seed_repeats_the_answers_and_choices_differ(embedded):
     assert first[0] != first[1]
 
 
+def test_without_a_seed_no_answer_or_choice_comes_again(embedded):
+    def choices():
+        torch.manual_seed(0)
+        answer = complete(embedded, temperature=2, n=2, max_tokens=8)
+        return [choice.text for choice in answer.choices]
+
+    assert len({*choices(), *choices()}) == 4
+
+
 @pytest.mark.parametrize(("ignore_eos", "expected"), [(False, ("stop", 1)), (True, ("length", 3))])
 def test_the_end_token(embedded, ignore_eos, expected):
     extra = {"ignore_eos": ignore_eos}
@@ -137,7 +146,7 @@ def test_a_bad_schema_is_refused_without_being_quoted(embedded):
 
 
 def draws(count, **sampling):
-    job = Job(None, count, b"", Sampling(seed=0, **sampling))
+    job = Job(None, count, b"", Sampling(**{"seed": 0} | sampling))
     sampler = Sampler(job, torch.tensor([0]), 4)
     logits = torch.tensor([0.4, 0.3, 0.2, 0.1]).log()
     return [int(sampler.choose(logits)) for _ in range(count)]
@@ -156,6 +165,13 @@ def draws(count, **sampling):
 )
 def test_truncation(sampling, possible):
     assert set(draws(100, **sampling)) == possible
+
+
+def test_unseeded_draws_follow_the_weights(monkeypatch):
+    """The OS gives evenly spaced numbers here, and then its two extremes."""
+    numbers = iter([*((2 * n + 1) * 2**53 // 180 for n in range(90)), 0, 2**64 - 1])
+    monkeypatch.setattr("secrets.token_bytes", lambda size: next(numbers).to_bytes(size, "little"))
+    assert draws(92, seed=None, top_k=3) == [0] * 40 + [1] * 30 + [2] * 20 + [0, 2]
 
 
 def test_penalties():

@@ -5,14 +5,27 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from otro import Tokenizer
+from otro import SecretIds, Tokenizer
+from otro_protocol.wire import Sampling
+from otro_service.engines import Job
 from otro_service.model import read_model
 from otro_service.tuning import Budget, autotune
 from tests.service.vllm_on_cpu.otro_on_cpu import fit_vllm_to_a_cpu
 from tests.tuning.overlap import CHECKS, CONTEXT, Watched, answer
 
 
+async def check_randomness(engine):
+    async def sample(seed):
+        sampling = Sampling(temperature=2, seed=seed, ignore_eos=True)
+        job = Job(SecretIds.seal([5, 6, 7]), 8, b"salt", sampling)
+        return b"".join([bytes(step.token) async for step in engine.generate(job)])
+
+    first, second, seeded, again = await asyncio.gather(*map(sample, [None, None, 1, 1]))
+    assert first != second != seeded == again
+
+
 async def main(model, tokenizer, engine):
+    assert engine._llm.vllm_config.scheduler_config.async_scheduling
     print(*(await autotune(tokenizer, engine, model, Budget())).report(), sep="\n")
     for check in CHECKS:
         await check(tokenizer, engine)
@@ -20,6 +33,7 @@ async def main(model, tokenizer, engine):
     watched = Watched(engine)
     await answer(tokenizer, watched, 600, b"fresh", run=watched.run_when_idle)
     assert watched.cached[:3] == [0, 256, 512], "vLLM did not reuse the prefixes"
+    await check_randomness(engine)
     print("Every check passed.")
 
 
@@ -28,5 +42,6 @@ if __name__ == "__main__":
 
     fit_vllm_to_a_cpu()
     model = read_model(Path(sys.argv[1]), "tiny", CONTEXT)
-    with Tokenizer.from_pretrained(model.folder) as tokenizer, closing(VllmEngine(model)) as engine:
+    engine = VllmEngine(model, confidential=True)
+    with Tokenizer.from_pretrained(model.folder) as tokenizer, closing(engine):
         asyncio.run(main(model, tokenizer, engine))

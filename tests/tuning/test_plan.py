@@ -38,7 +38,7 @@ def test_less_memory_means_longer_epochs_and_then_shorter_bursts():
     assert roomy.burst_tokens == tight.burst_tokens == 32768 > tiny.burst_tokens
 
 
-def test_a_short_context_needs_fewer_replicas():
+def test_a_short_context_needs_fewer_copies():
     short, long = (choose(measured(context=n), Budget(memory_mb=1000)) for n in (2048, 32768))
     assert short.memory_bytes < long.memory_bytes / 2
 

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from otro import SecretIds
+from otro_base.moved import forward
 from otro_protocol.wire import ApiError, Sampling
+
+forward(__name__, attention="otro_service.network")
 
 
 class HeadStart(ExitStack):

@@ -1,7 +1,6 @@
 """torch and transformers in this process, on a CPU or CUDA. Jobs take turns, a step each."""
 
 import asyncio
-import inspect
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -16,13 +15,14 @@ from transformers.utils.logging import disable_progress_bar
 
 from otro import SecretIds
 from otro_protocol import wire
+from otro_service.batch import MAX_TOKENS_A_STEP
 from otro_service.engines import HeadStart, Job, Step, check_prompt, schema_refused
-from otro_service.engines.attention import use_fused_attention
 from otro_service.engines.sampler import Sampler
 from otro_service.model import ServedModel
+from otro_service.network import next_logits, use_fused_attention
 
 MAX_RUNNING_JOBS = 8  # Each has its own KV cache; further jobs wait.
-PREFILL_TOKENS_A_STEP = {"cpu": 256, "cuda": 8192}
+PREFILL_TOKENS_A_STEP = {"cpu": 256, "cuda": MAX_TOKENS_A_STEP}
 
 
 @dataclass
@@ -47,9 +47,6 @@ class EmbeddedEngine:
         use_fused_attention(self._network)
         self._vocab_size: int = self._network.get_output_embeddings().out_features
         self._end_ids = torch.tensor(sorted(model.end_ids), device=self._device)
-        # transformers is renaming this argument, and ignores one that it doesn't know.
-        renamed = "cache" in inspect.signature(self._network.forward).parameters
-        self._cache_argument = "cache" if renamed else "past_key_values"
         self._thread = ThreadPoolExecutor(1, "otro-engine")
         self._seats = asyncio.Semaphore(MAX_RUNNING_JOBS)
         self._prefixes: dict[HeadStart | None, _Progress] = {}  # For the engine's thread only.
@@ -122,7 +119,7 @@ class EmbeddedEngine:
                 candidates = _from_device(ranked)
                 logprobs = logits.log_softmax(0)[ranked].cpu().numpy().tobytes()
             yield Step(_from_device(latest), finish, 0, candidates, logprobs)
-            logits = self._logits(latest, progress.cache)
+            logits = next_logits(self._network, latest, progress.cache)
 
     def _to_device(self, ids: SecretIds) -> torch.Tensor:
         return torch.from_numpy(np.frombuffer(bytes(ids), np.int32).copy()).to(self._device).long()
@@ -132,14 +129,8 @@ class EmbeddedEngine:
 
     def _advance(self, progress: _Progress, prompt: torch.Tensor) -> torch.Tensor:
         ids = prompt[progress.tokens :][: PREFILL_TOKENS_A_STEP[self._device]]
-        logits = self._logits(ids, progress.cache)
+        logits = next_logits(self._network, ids, progress.cache)
         progress.tokens += len(ids)
-        return logits
-
-    def _logits(self, ids: torch.Tensor, cache: DynamicCache) -> torch.Tensor:
-        arguments = {self._cache_argument: cache, "use_cache": True, "logits_to_keep": 1}
-        output = self._network(ids[None], **arguments)
-        logits: torch.Tensor = output.logits[0, -1].float()
         return logits
 
     @cached_property

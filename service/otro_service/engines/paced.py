@@ -15,6 +15,7 @@ from time import monotonic
 
 from otro import SecretIds
 from otro_protocol import wire
+from otro_service.batch import MAX_TOKENS_A_STEP
 from otro_service.engines import Job, Step
 from otro_service.engines.shifted import shift, unshift
 
@@ -25,7 +26,7 @@ BLOCK_TOKENS = 16
 class Pace:
     step_seconds: float = 8e-3
     prompt_token_seconds: float = 30e-6
-    prompt_tokens_a_step: int = 8192
+    prompt_tokens_a_step: int = MAX_TOKENS_A_STEP
     cache_blocks: int = 32768
 
     def seconds(self, spans: list[range]) -> float:

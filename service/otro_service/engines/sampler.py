@@ -16,8 +16,8 @@ class Sampler:
             self._bias[token] = bias
         self._generated = torch.zeros_like(self._bias)
         self._in_prompt = torch.zeros_like(self._bias).index_fill(0, prompt, 1)
-        seed = secrets.randbits(63) if job.sampling.seed is None else job.sampling.seed
-        self._random = torch.Generator(prompt.device).manual_seed(seed)
+        seed = job.sampling.seed
+        self._seeded = None if seed is None else torch.Generator(prompt.device).manual_seed(seed)
 
     def choose(self, logits: torch.Tensor) -> torch.Tensor:
         """Returns a tensor of one id."""
@@ -44,4 +44,14 @@ class Sampler:
         if sampling.top_p < 1:
             total = weights.cumsum(0)
             weights[1:] *= total[:-1] < sampling.top_p * total[-1]
-        return tokens[torch.multinomial(weights, 1, generator=self._random)]
+        if self._seeded is None:
+            return tokens[_draw_afresh(weights)]
+        return tokens[torch.multinomial(weights, 1, generator=self._seeded)]
+
+
+def _draw_afresh(weights: torch.Tensor) -> torch.Tensor:
+    """Asks the OS for each token. On a CPU, torch's generator would keep only 32 bits of a seed."""
+    bits = torch.frombuffer(bytearray(secrets.token_bytes(8)), dtype=torch.int64)
+    share = (bits.to(weights.device) & (2**53 - 1)).double() / 2**53
+    total = weights.double().cumsum(0)
+    return (total <= share * total[-1]).sum(0, keepdim=True)

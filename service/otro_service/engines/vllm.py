@@ -7,9 +7,10 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from typing import Any
 
-# vLLM reads these as it is imported. It must not fork a process that has the tokenizer's threads.
-os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", VLLM_WORKER_MULTIPROC_METHOD="spawn")
-os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+from otro_service.engines import vllm_settings
+
+# vLLM reads these as it is imported.
+os.environ.update(vllm_settings.DEFAULT_ENVIRONMENT | dict(os.environ) | vllm_settings.ENVIRONMENT)
 
 from vllm import AsyncEngineArgs, SamplingParams
 from vllm.exceptions import VLLMClientError
@@ -18,25 +19,20 @@ from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
-from otro_protocol import wire
+from otro_protocol import architectures, wire
 from otro_service.engines import Job, Step, check_prompt, schema_refused
 from otro_service.engines.shifted import SHIFT, shift, unshift
 from otro_service.model import ServedModel
 
 
 class VllmEngine:
-    def __init__(self, model: ServedModel) -> None:
+    def __init__(self, model: ServedModel, *, confidential: bool = False) -> None:
+        """A confidential engine refuses a model for which vLLM may read ids on the CPU."""
         self._end_ids, self._vocab_size = sorted(model.end_ids), model.vocab_size
-        # vLLM loads its own tokenizer for the vocabulary that grammars need. It is given no text.
-        arguments = AsyncEngineArgs(
-            model=str(model.folder),
-            max_model_len=model.card.context_length,
-            max_logprobs=wire.MAX_TOP_LOGPROBS,
-            enable_prefix_caching=True,
-            disable_log_stats=True,
-            worker_extension_cls="otro_service.engines.vllm_plugin.ShiftedIds",
-        )
-        self._llm = AsyncLLM.from_engine_args(arguments)
+        config = derive_config(model)
+        if confidential:
+            check_config(config)
+        self._llm = AsyncLLM.from_vllm_config(config, disable_log_stats=True)
         # vLLM's range check branches on each id. `check_prompt` takes its place.
         self._llm.renderer.validate_token_ids = lambda _: None
 
@@ -79,6 +75,28 @@ class VllmEngine:
             detokenize=False,
             output_kind=RequestOutputKind.DELTA,
         )
+
+
+def derive_config(model: ServedModel) -> Any:
+    """What vLLM makes of our settings, this model and this machine."""
+    return AsyncEngineArgs(**vllm_settings.arguments(model)).create_engine_config()
+
+
+def check_config(config: Any) -> None:
+    """vLLM also reads files other than config.json, so its own verdict is checked too."""
+    model = config.model_config
+    unread = {
+        "is not on the list": model.architecture not in architectures.MODEL_TYPES,
+        "pools its output": model.runner_type != "generate",
+        "uses M-RoPE": model.uses_mrope,
+        "takes images": model.supports_multimodal_inputs,
+        "has layers with a state": model.is_hybrid or model.is_attention_free,
+        "looks for the end of reasoning": config.structured_outputs_config.reasoning_parser,
+        "decodes speculatively": config.speculative_config,
+    }
+    for trait, applies in unread.items():
+        if applies:
+            raise architectures.refusal(f"vLLM would run it as {model.architecture}, which {trait}")
 
 
 def _steps(output: Any) -> Iterator[Step]:

@@ -1,22 +1,27 @@
 """Has vLLM's engine process work on shifted ids, from its socket to the model runner and back.
 
+It also gives unseeded requests their randomness, and keeps vLLM to kernels that come compiled.
+
 vLLM loads this as a worker extension, and does not start if that fails. Each change wraps a name
 of the one release that the `vllm` extra pins.
 """
 
+import secrets
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 import vllm
 from vllm.v1.worker.gpu.async_utils import AsyncOutput
 from vllm.v1.worker.gpu.model_runner import GPUModelRunner
 from vllm.v1.worker.gpu.states import RequestState
 
+from otro_protocol.architectures import READ_IN
 from otro_service.engines.shifted import SHIFT, unshift_to_array
 
-RELEASE = "0.35.0"
+RELEASE = READ_IN["vllm"]
 _IN_THE_SCHEDULERS_PROCESS = ("uni", "vllm.v1.executor.uniproc_executor.UniProcExecutor")
 
 
@@ -33,17 +38,50 @@ class ShiftedIds:
 
 
 def install() -> None:
-    # This imports much of vLLM, which must have chosen its platform first.
+    # These import much of vLLM, which must have chosen its platform first.
+    from vllm.v1.core.sched.scheduler import Scheduler
     from vllm.v1.structured_output import StructuredOutputManager
 
+    _use_compiled_kernels()
+    _wrap(Scheduler, "add_request", _seed_request)
     _wrap(RequestState, "add_request", _add_request)
     _wrap(AsyncOutput, "__init__", _copy_output)
     _wrap(StructuredOutputManager, "accept_tokens", _accept_tokens)
     _wrap(vllm.SamplingParams, "stop_token_ids_set", lambda _: property(_end_ids))
 
 
-def _wrap(owner: type, name: str, wrapper: Callable[[Any], object]) -> None:
+def _wrap(owner: object, name: str, wrapper: Callable[[Any], object]) -> None:
     setattr(owner, name, wrapper(getattr(owner, name)))
+
+
+def _use_compiled_kernels() -> None:
+    """No setting turns off FlashInfer and Humming for all kinds of weights.
+
+    vLLM then chooses as it does on a machine without nvcc, and on GPUs before Hopper.
+    """
+    from vllm.model_executor.layers.quantization.utils.humming import priority
+    from vllm.utils import flashinfer
+
+    _wrap(priority, "_HUMMING_PREFERRED_CAPABILITIES", lambda _: frozenset())
+    _wrap(flashinfer, "_flashinfer_nvcc_path", lambda _: lambda: None)
+    for name, function in vars(flashinfer).items():
+        if name.startswith(("has_", "is_")) and hasattr(function, "cache_clear"):
+            function.cache_clear()
+
+
+def _seed_request(original: Callable[..., None]) -> Callable[..., None]:
+    """vLLM would take the seed from a generator that starts alike at every boot.
+
+    The size of a Python int, and of its msgpack, follows its value. So the seed is made here, past
+    the socket, and as a NumPy scalar, which vLLM only copies into an array for the GPU.
+    """
+
+    def add_request(self: object, request: Any) -> None:
+        if request.sampling_params.seed is None:
+            request.sampling_params.seed = np.frombuffer(secrets.token_bytes(8), np.int64)[0]
+        original(self, request)
+
+    return add_request
 
 
 def _add_request(original: Callable[..., None]) -> Callable[..., None]:

@@ -1,7 +1,7 @@
 """Short blocking calls, taken to a thread together.
 
 An engine step ends with a token for every stream. Decoding one takes less time than a trip to a
-thread, but may have to wait for a replica, which the event loop must not.
+thread, but may have to wait for a copy, which the event loop must not.
 """
 
 import asyncio

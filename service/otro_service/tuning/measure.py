@@ -11,11 +11,12 @@ from time import perf_counter
 
 from otro import PoolSettings, PoolStats, SecretIds, SecretText, Tokenizer
 from otro_protocol.wire import Sampling
+from otro_service.batch import MAX_TOKENS_A_STEP
 from otro_service.engines import Engine, Job
 from otro_service.inference.prefill import Prompt
 from otro_service.model import ServedModel
 
-PROMPT_SIZES = (16, 64, 256, 1024, 2048, 4096, 8192)
+PROMPT_SIZES = (16, 64, 256, 1024, 2048, 4096, MAX_TOKENS_A_STEP)
 PATIENCE_SECONDS = 0.4  # A run that takes longer is not repeated, and no longer prompt is tried.
 REPEATS = 3
 DECODED_TOKENS = 4

@@ -12,19 +12,19 @@ from otro_service.tuning.tuner import Tuning
 
 _COSTS = {
     "access_seconds": "Measured time of an access, with the work around it",
-    "rebuild_seconds": "Measured time to rebuild a replica",
+    "rebuild_seconds": "Measured time to rebuild a copy",
 }
 # The metric's name, the field that it shows, and its help.
 _POOL_GAUGES = (
-    ("replicas", "replicas", "Replicas in the pool"),
-    ("fresh_replicas", "fresh", "Replicas that are ready to serve"),
-    ("epoch_accesses", "epoch", "Accesses between the rebuilds of a replica"),
+    ("replicas", "replicas", "Copies in the pool"),
+    ("fresh_replicas", "fresh", "Copies that are ready to serve"),
+    ("epoch_accesses", "epoch", "Accesses between the rebuilds of a copy"),
 )
 _POOL_COUNTERS = (
-    ("rebuilds", "rebuilds", "Replicas rebuilt"),
+    ("rebuilds", "rebuilds", "Copies rebuilt"),
     ("rebuild_seconds", "rebuild_seconds", "Time spent on rebuilds"),
-    ("stalls", "stalls", "Times that a request found no fresh replica"),
-    ("stall_seconds", "stall_seconds", "Time that requests waited for a fresh replica"),
+    ("stalls", "stalls", "Times that a request found no fresh copy"),
+    ("stall_seconds", "stall_seconds", "Time that requests waited for a fresh copy"),
 )
 
 
@@ -73,7 +73,7 @@ class TuningCollector(Collector):
 
     def _choice(self) -> Iterator[Metric]:
         plan = self.tuning.plan
-        yield _gauge("rebuild_threads", "Threads that rebuild replicas", plan.pool.workers)
+        yield _gauge("rebuild_threads", "Threads that rebuild copies", plan.pool.workers)
         yield _gauge("memory_bytes", "Memory of the tables and both pools", plan.memory_bytes)
         yield _gauge("tokens_per_second", "Rate of prompts planned for", plan.tokens_a_second)
         yield _gauge("burst_tokens", "Longest prompt that a full pool covers", plan.burst_tokens)

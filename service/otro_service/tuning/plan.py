@@ -5,6 +5,7 @@ from math import ceil
 
 from otro import PoolSettings
 from otro.pool import LIMITS
+from otro_service.batch import MAX_STREAMS
 from otro_service.inference.prefill import Overlap
 from otro_service.tuning.budget import MEGABYTE, Budget, BudgetError
 from otro_service.tuning.measure import EPOCHS, EpochCost, Measurements
@@ -12,9 +13,9 @@ from otro_service.tuning.measure import EPOCHS, EpochCost, Measurements
 # The load that a plan is made for.
 BYTES_A_TOKEN = 5  # English prose with its padding. Code and other scripts mostly take fewer.
 MEAN_PROMPT_TOKENS = 1024  # Every prompt wastes the rest of its last epoch.
-BURST_TOKENS = 32768  # A prompt may be encoded faster than its replicas are rebuilt.
+BURST_TOKENS = 32768  # A prompt may be encoded faster than its copies are rebuilt.
 PROMPTS_AT_ONCE = 4
-STREAMS = 256
+STREAMS = MAX_STREAMS
 RESERVE_SECONDS = 0.05  # For which the workers may be kept from running.
 UTILISATION = 0.7
 BURST_SHARE = 0.4  # Of the workers' measured speed, which is counted on during a burst.
@@ -31,7 +32,7 @@ class Plan:
     tokens_a_second: float
     """The sustained rate of prompts that it was made for: the engine's best."""
     burst_tokens: int
-    """The longest prompt for which the pool holds enough fresh replicas."""
+    """The longest prompt for which the pool holds enough fresh copies."""
 
 
 @dataclass(frozen=True)
@@ -40,15 +41,15 @@ class _Option:
 
     cost: EpochCost
     workers: int
-    fewest_replicas: int
+    fewest_copies: int
     epochs_a_token: float
     drain_a_token: float
-    """Replicas that encoding spends faster than the workers rebuild them."""
+    """Copies that encoding spends faster than the workers rebuild them."""
 
 
 def choose(measured: Measurements, budget: Budget) -> Plan:
-    decode, decode_replicas, decode_load = _decode_pool(measured, budget)
-    fixed_bytes = measured.tokenizer.table_bytes + decode_replicas * decode.replica_bytes
+    decode, decode_copies, decode_load = _decode_pool(measured, budget)
+    fixed_bytes = measured.tokenizer.table_bytes + decode_copies * decode.replica_bytes
     room = budget.memory_mb * MEGABYTE - fixed_bytes
     options = [
         _option(measured, cost, decode_load)
@@ -57,25 +58,25 @@ def choose(measured: Measurements, budget: Budget) -> Plan:
     ]
     burst = min(BURST_TOKENS, measured.context_length)
 
-    def replicas(option: _Option) -> int:
-        wanted = option.fewest_replicas + ceil(burst * option.drain_a_token)
+    def copies(option: _Option) -> int:
+        wanted = option.fewest_copies + ceil(burst * option.drain_a_token)
         return min(wanted, room // option.cost.replica_bytes, LIMITS["encode_replicas"][1])
 
     def absorbed(option: _Option) -> int:
-        spare = replicas(option) - option.workers
+        spare = copies(option) - option.workers
         covers_all = spare >= burst * option.drain_a_token
         return burst if covers_all else int(spare / option.drain_a_token)
 
-    fitting = [o for o in options if o.workers <= budget.cores and replicas(o) >= o.fewest_replicas]
+    fitting = [o for o in options if o.workers <= budget.cores and copies(o) >= o.fewest_copies]
     if not fitting:
         raise BudgetError(_what_to_raise(measured, budget, options, fixed_bytes))
     deepest = [option for option in fitting if absorbed(option) == max(map(absorbed, fitting))]
     best = min(deepest, key=lambda option: _weighted_seconds(option.cost))
     pool = PoolSettings(
         workers=best.workers,
-        encode_replicas=replicas(best),
+        encode_replicas=copies(best),
         encode_epoch=best.cost.epoch,
-        decode_replicas=decode_replicas,
+        decode_replicas=decode_copies,
         decode_epoch=decode.epoch,
     )
     return Plan(
@@ -92,15 +93,15 @@ def _weighted_seconds(cost: EpochCost) -> float:
 
 
 def _decode_pool(measured: Measurements, budget: Budget) -> tuple[EpochCost, int, float]:
-    """The cheapest epoch, its replicas, and the cores to rebuild them."""
+    """The cheapest epoch, its copies, and the cores to rebuild them."""
     cost = min(
         (cost for cost in measured.tokenizer.decode if cost.epoch <= budget.longest_epoch),
         key=_weighted_seconds,
     )
     epochs_a_second = STREAMS / measured.engine.decode_step_seconds / cost.epoch
     spent_meanwhile = ceil(epochs_a_second * (cost.rebuild_seconds + RESERVE_SECONDS))
-    replicas = min(1 + spent_meanwhile, LIMITS["decode_replicas"][1])
-    return cost, replicas, epochs_a_second * cost.rebuild_seconds
+    copies = min(1 + spent_meanwhile, LIMITS["decode_replicas"][1])
+    return cost, copies, epochs_a_second * cost.rebuild_seconds
 
 
 def _option(measured: Measurements, cost: EpochCost, decode_load: float) -> _Option:
@@ -119,7 +120,7 @@ def _what_to_raise(
     measured: Measurements, budget: Budget, options: list[_Option], fixed_bytes: int
 ) -> str:
     def size(option: _Option) -> int:
-        return fixed_bytes + option.fewest_replicas * option.cost.replica_bytes
+        return fixed_bytes + option.fewest_copies * option.cost.replica_bytes
 
     nearest = min(options, key=lambda option: (max(option.workers, budget.cores), size(option)))
     needs = {"cores": nearest.workers, "memory_mb": ceil(size(nearest) / MEGABYTE)}
@@ -143,7 +144,7 @@ def _overlap(measured: Measurements, budget: Budget, option: _Option) -> Overlap
     best, most_saved = None, 0.0
     chunk = budget.smallest_chunk
     while chunk <= LARGEST_CHUNK_TOKENS:
-        # The replicas that one chunk spends are rebuilt while the engine prefills it.
+        # The copies that one chunk spends are rebuilt while the engine prefills it.
         rebuilding = ceil(chunk * option.epochs_a_token) * option.cost.rebuild_seconds
         if measured.engine.prefill_seconds(chunk) > rebuilding / option.workers:
             saved = 0.0

@@ -27,13 +27,13 @@ class Tuning:
             f"An extra prefill step takes {engine.extra_step_seconds * 1e3:,.1f} ms, "
             f"and a decode step {engine.decode_step_seconds * 1e3:,.1f} ms",
         ]
-        for name, costs, replicas, epoch in (
+        for name, costs, copies, epoch in (
             ("Encode", tokenizer.encode, pool.encode_replicas, pool.encode_epoch),
             ("Decode", tokenizer.decode, pool.decode_replicas, pool.decode_epoch),
         ):
             (cost,) = (cost for cost in costs if cost.epoch == epoch)
             lines.append(
-                f"{name} pool: {replicas} replicas with epochs of {epoch:,}; "
+                f"{name} pool: {copies} copies with epochs of {epoch:,}; "
                 f"an access takes {cost.access_seconds * 1e9:,.0f} ns, "
                 f"a rebuild {cost.rebuild_seconds * 1e3:.1f} ms"
             )

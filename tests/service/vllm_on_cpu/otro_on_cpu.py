@@ -1,17 +1,14 @@
 """The `otro` command, with the settings that vLLM's CUDA wheel needs to run on a CPU."""
 
 import os
-from functools import partial
 from pathlib import Path
 
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}
 VLLM_ENVIRONMENT = ENVIRONMENT | {
     "VLLM_TARGET_DEVICE": "cpu",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-    "VLLM_HOST_IP": "127.0.0.1",
     "CUDA_VISIBLE_DEVICES": "",
     "TRITON_INTERPRET": "1",
-    "GLOO_SOCKET_IFNAME": "lo",
     "HUMMING_DISABLE_PARALLEL_BUILD": "1",
 }
 
@@ -27,21 +24,23 @@ def environment(folder):
     return os.environ | VLLM_ENVIRONMENT | {"PYTHONPATH": path}
 
 
-def fit_vllm_to_a_cpu():
-    from otro_service.engines import vllm
+def fit_vllm_to_a_cpu(**changes):
+    from otro_service.engines import vllm_settings
 
-    vllm.AsyncEngineArgs = partial(
-        vllm.AsyncEngineArgs,
-        dtype="float32",
-        enforce_eager=True,
-        kv_cache_memory_bytes=1 << 27,
-        compilation_config={"custom_ops": ["none"]},
-        distributed_executor_backend="vllm.v1.executor.uniproc_executor.UniProcExecutor",
-    )
+    production = vllm_settings.arguments
+    changes |= {
+        "dtype": "float32",
+        "enforce_eager": True,
+        "kv_cache_memory_bytes": 1 << 27,
+        "compilation_config": {"custom_ops": ["none"]},
+        "distributed_executor_backend": "vllm.v1.executor.uniproc_executor.UniProcExecutor",
+    }
+    vllm_settings.arguments = lambda model: production(model) | changes
 
 
 if __name__ == "__main__":
     from otro.cli import main
 
-    fit_vllm_to_a_cpu()
+    # vLLM starts with a step of the largest size, which for a real model takes a CPU minutes.
+    fit_vllm_to_a_cpu(max_num_batched_tokens=512)
     main()

@@ -1,5 +1,7 @@
-"""Keeps the embedded engine on torch's fused attention when a prompt comes in several steps."""
+"""Steps a network of transformers. It needs only that and torch, so any GPU machine can time it."""
 
+import inspect
+from functools import cache
 from typing import Any
 
 import torch
@@ -11,7 +13,22 @@ from transformers.masking_utils import causal_mask_function, sdpa_mask
 _NAME = "sdpa_in_steps"
 
 
+def next_logits(network: Any, ids: torch.Tensor, kv_cache: Any) -> torch.Tensor:
+    """Adds the ids to the cache, and scores the token after them."""
+    arguments = {_cache_argument(network.__class__): kv_cache}
+    output = network(ids[None], **arguments, use_cache=True, logits_to_keep=1)
+    logits: torch.Tensor = output.logits[0, -1].float()
+    return logits
+
+
+@cache
+def _cache_argument(kind: Any) -> str:
+    """transformers is renaming this argument, and ignores one that it doesn't know."""
+    return "cache" if "cache" in inspect.signature(kind.forward).parameters else "past_key_values"
+
+
 def use_fused_attention(network: Any) -> None:
+    """Stays on torch's fused attention when a prompt comes in several steps."""
     if network.device.type == "cuda" and network.config._attn_implementation == "sdpa":
         # cuDNN plans anew for every length of prompt, which takes longer than the prefill.
         torch.backends.cuda.enable_cudnn_sdp(False)

@@ -1,0 +1,46 @@
+"""Every choice that is not left to vLLM. docs/serving.md gives the reasons.
+
+A guest keeps nothing from one boot to the next, so whatever vLLM compiles, it compiles each time.
+"""
+
+from typing import Any
+
+from otro_protocol import wire
+from otro_service.batch import MAX_STREAMS, MAX_TOKENS_A_STEP
+from otro_service.model import ServedModel
+
+ENVIRONMENT = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    # It must not fork a process that has the tokenizer's threads.
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+    # It takes minutes to compile, and draws on a generator with a fixed seed.
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",
+}
+DEFAULT_ENVIRONMENT = {
+    # These two compile kernels for each shape. CUTLASS and Marlin, next in line, come compiled.
+    "VLLM_USE_DEEP_GEMM": "0",
+    "VLLM_DISABLED_KERNELS": "HummingFP8ScaledMMLinearKernel",
+    "VLLM_LOGGING_LEVEL": "WARNING",
+    # The one worker would otherwise listen for peers on the machine's network.
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
+
+
+def arguments(model: ServedModel) -> dict[str, Any]:
+    # vLLM loads its own tokenizer for the vocabulary that grammars need. It is given no text.
+    return {
+        "model": str(model.folder),
+        "max_model_len": model.card.context_length,
+        "max_logprobs": wire.MAX_TOP_LOGPROBS,
+        "max_num_seqs": MAX_STREAMS,
+        "max_num_batched_tokens": MAX_TOKENS_A_STEP,
+        "async_scheduling": True,
+        "enable_prefix_caching": True,
+        "enable_extensible_kv_cache": False,
+        "language_model_only": True,
+        "compilation_config": {"mode": "NONE", "cudagraph_mode": "FULL_DECODE_ONLY"},
+        "disable_log_stats": True,
+        "worker_extension_cls": "otro_service.engines.vllm_plugin.ShiftedIds",
+    }
