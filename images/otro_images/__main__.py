@@ -9,6 +9,7 @@ from otro_attestation.release import ImageProfile, Release
 from otro_base import files
 from otro_client.commands.outcome import REFUSED, exiting_on_error
 from otro_images.build import Build
+from otro_images.fetch import downloads_folder
 from otro_images.manifest import NAME, sha256_of
 from otro_images.model import PackedModel, description_path
 from otro_images.reproduce import model_differences, release_differences
@@ -23,12 +24,11 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 def _build(profile: ImageProfile | None) -> Build:
     source = Path.cwd()
     settings = read_settings(source)
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Build(
         source,
         settings,
         profile or settings.choose_profile(source),
-        downloads=Path(os.environ.get("OTRO_DOWNLOADS") or caches / "otro/downloads").resolve(),
+        downloads=downloads_folder(),
         cache=os.environ.get("OTRO_BUILD_CACHE") or "otro-build-cache",
     )
 

@@ -61,6 +61,12 @@ class Builder:
     def exists(self) -> bool:
         return bool(programs.run("docker", "images", "--quiet", self.tag, remedy=DOCKER_REMEDY))
 
+    def storage(self) -> tuple[Path, bool]:
+        """Docker's own folder, and whether the cache is there already."""
+        query = "docker", "info", "--format={{.DockerRootDir}}"
+        volumes = programs.run("docker", "volume", "ls", "--quiet", remedy=DOCKER_REMEDY).split()
+        return Path(programs.run(*query, remedy=DOCKER_REMEDY).strip()), self.cache in volumes
+
     def create(self) -> None:
         """Unpacks the locked packages into an image, so that no base image has to be trusted."""
         draft = self.logs / "builder.tar"

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
-from rich.progress import track
 
 from otro_base.errors import ToolError
+from otro_client.commands.progress import progress
 from otro_images import programs
 from otro_images.lock import Package
 from otro_images.mirrors import mirror
@@ -32,6 +32,11 @@ _PLATFORMS = [
 ]
 
 
+def downloads_folder() -> Path:
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("OTRO_DOWNLOADS") or caches / "otro/downloads").resolve()
+
+
 def fetch(packages: Iterable[Package], downloads: Path, settings: Settings) -> None:
     missing = {p.cached: p for p in packages if not (downloads / p.cached).exists()}.values()
     if not missing:
@@ -48,11 +53,16 @@ def fetch(packages: Iterable[Package], downloads: Path, settings: Settings) -> N
                 _download_deb(client, f"{mirrors[package.archive]}/{package.path}", draft)
             _keep(package, draft, downloads)
 
-    with httpx.Client(follow_redirects=True, timeout=180) as client:
+    def fetched() -> str:
+        return f"{sum((downloads / p.cached).exists() for p in missing)} of {len(missing)}"
+
+    with (
+        progress(f"Downloading {len(missing)} locked packages", fetched),
+        httpx.Client(follow_redirects=True, timeout=180) as client,
+    ):
         pool = ThreadPoolExecutor(_PARALLEL_DOWNLOADS)
         try:
-            for _ in track(pool.map(fetch_one, missing), "Downloading", total=len(missing)):
-                pass
+            list(pool.map(fetch_one, missing))
         finally:
             pool.shutdown(cancel_futures=True)
 

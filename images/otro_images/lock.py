@@ -23,12 +23,16 @@ class Package(Document):
     name: Annotated[str, StringConstraints(pattern=f"^{_PART}$")]
     version: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9.+~:!-]+$")]
     # Within the archive.
-    path: Annotated[str, StringConstraints(pattern=rf"^({_PART}/)*{_PART}\.(deb|whl)$")]
+    path: Annotated[str, StringConstraints(pattern=rf"^({_PART}/)*{_PART}\.(deb|whl|tar\.[gx]z)$")]
     sha256: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 
     @property
     def is_wheel(self) -> bool:
         return self.archive == "python"
+
+    @property
+    def is_source(self) -> bool:
+        return ".tar." in self.path
 
     @property
     def cached(self) -> str:
@@ -52,6 +56,6 @@ def read_lock(path: Path) -> list[Package]:
 
 
 def write_lock(path: Path, packages: Iterable[Package]) -> None:
-    ordered = sorted(packages, key=lambda package: (package.is_wheel, package.name))
+    ordered = sorted(packages, key=lambda package: (package.is_wheel, package.name, package.path))
     lines = [_HEADER, *(" ".join(package.model_dump().values()) for package in ordered), ""]
     files.write(path, "\n".join(lines).encode())

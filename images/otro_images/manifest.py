@@ -1,13 +1,13 @@
 """Turns a build's files into a release: the hash tree, the SBOM and the predicted measurements."""
 
 import hashlib
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from otro_attestation import simulator
 from otro_attestation.release import ImageProfile, Release, Shape
 from otro_base import files
+from otro_images.driver import locked_version
 from otro_images.lock import Package
 from otro_images.sbom import sbom
 from otro_images.settings import Settings
@@ -74,9 +74,9 @@ def sha256_of(path: Path) -> bytes:
 
 
 def _obstacles(contents: Sequence[Package], shapes: Sequence[Shape]) -> list[str]:
-    (driver,) = (package.version for package in contents if package.name == "libcuda1")
+    driver = locked_version(contents)
     obstacles = []
-    if int(re.split(r"\D", driver.rpartition(":")[2])[0]) < MINIMUM_DRIVER:
+    if int(driver.partition(".")[0]) < MINIMUM_DRIVER:
         obstacles.append(f"NVIDIA's driver is {driver}, and vLLM needs {MINIMUM_DRIVER} or newer")
     if not shapes:
         obstacles.append("it lists no VM shape, so no tenant could verify it")

@@ -24,12 +24,13 @@ def sbom(version: str, contents: Sequence[Package], tools: Sequence[Package]) ->
 def _component(package: Package) -> dict[str, object]:
     release = f"{quote(package.name)}@{quote(package.version, safe=':')}"
     vendor = "nvidia" if package.archive == "nvidia" else "debian"
+    qualifiers = "arch=source&" * package.is_source + "distro=debian-13"
     return {
         "type": "library",
         "name": package.name,
         "version": package.version,
         "purl": f"pkg:pypi/{release}"
         if package.is_wheel
-        else f"pkg:deb/{vendor}/{release}?distro=debian-13",
+        else f"pkg:deb/{vendor}/{release}?{qualifiers}",
         "hashes": [{"alg": "SHA-256", "content": package.sha256}],
     }

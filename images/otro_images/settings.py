@@ -15,6 +15,8 @@ _MAX_BYTES = 1 << 20
 class NvidiaRepository(Document):
     url: Annotated[str, StringConstraints(pattern=r"^https?://[!-~]+$")]
     keyring: Path
+    # None takes the repository's newest, for which NVIDIA may not have published a manifest yet.
+    driver: Annotated[str, StringConstraints(pattern=r"^[0-9]+(\.[0-9]+){1,2}$")] | None = None
 
 
 class Settings(Document):

@@ -23,7 +23,7 @@ find "$initrd" -exec touch --no-dereference --date=@0 {} +
     zstd --quiet --single-thread -3 >/output/initrd
 
 cp "$boot/boot/vmlinuz-$kernel" /output/kernel
-cp $boot/usr/share/ovmf/OVMF.fd /output/firmware.fd
+cp /cache/firmware/firmware.fd /output
 mkfs.erofs --quiet -b 4096 -T 0 -U clear -x -1 --all-root /output/root.img "$root"
 # So that a rebuild which differs can name the files.
 (cd "$root" && find . -type f -print0 | sort -z | xargs -0 sha256sum) >/output/root.sha256

@@ -1,4 +1,4 @@
-# The firmware, the kernel with its modules, and busybox.
+# The kernel with its modules, and busybox.
 for package in $(locked '.*\.deb'); do
     dpkg-deb --extract "$package" "$RESULT"
 done

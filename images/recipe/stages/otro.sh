@@ -1,6 +1,5 @@
-# OTRO itself, with the subcommands of only those packages that the stage was given.
-source /inputs/wheel.sh
-install_wheels "$RESULT/$SITE" "$TMPDIR"/otro-*.whl
-sed -i -E '/ = /{/ = otro(_attestation|_service)?\./!d}' \
-    "$RESULT/$SITE"/otro-*.dist-info/entry_points.txt
+# The guest's Python code. It is copied and not installed, since a distribution's metadata would
+# bring the client's commands and dependencies into the measurement.
+mkdir -p "$RESULT/$SITE"
+cp -r /inputs/{otro,attestation/*,service/*} "$RESULT/$SITE"
 compile_python "$RESULT"

@@ -6,7 +6,7 @@ rm -rf {etc,usr/lib}/systemd/{system,user,network} usr/lib/systemd/*-generators 
     usr/lib/systemd/systemd-sulogin-shell usr/bin/{login,su} usr/sbin/{agetty,getty,sulogin} \
     {etc,usr/lib}/sysctl.d etc/{passwd,group,shadow,gshadow}{,-} etc/machine-id \
     etc/{hostname,hosts,resolv.conf,ld.so.cache} var/*
-parts=("wheels-$PROFILE" otro)
+parts=("wheels-$PROFILE" native otro)
 if [[ $PROFILE == h100 ]]; then
     parts+=(driver-h100)
 fi
