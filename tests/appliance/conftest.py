@@ -10,13 +10,20 @@ from types import SimpleNamespace
 import pytest
 
 from otro_images.builder import DOCKER_REMEDY
+from tests.appliance.emulator import booted
 from tests.data import REPOSITORY
 
 if not os.environ.get("OTRO_TEST_APPLIANCE"):
     collect_ignore_glob = ["test_*.py"]
 
 WORK = REPOSITORY / "build/appliance"
-PACKAGES = {"docker": "docker.io", "qemu-system-x86_64": "qemu-system-x86", "gpg": "gnupg"}
+PACKAGES = {
+    "docker": "docker.io",
+    "qemu-system-x86_64": "qemu-system-x86",
+    "gpg": "gnupg",
+    "passt": "passt",
+    "swtpm": "swtpm",
+}
 
 
 def run(*command, status=0, **options):
@@ -57,6 +64,20 @@ def source(tmp_path):
 def rehearsal():
     images("image", "--profile", "rehearsal", "--output", WORK / "rehearsal")
     return WORK / "rehearsal"
+
+
+@pytest.fixture(scope="session")
+def h100():
+    images("image", "--profile", "h100", "--output", WORK / "h100")
+    return WORK / "h100"
+
+
+@pytest.fixture
+def boot(tmp_path, rehearsal, site):
+    def start(model=site.model, configuration=site.configuration, **options):
+        return booted(tmp_path, rehearsal, model, configuration, **options)
+
+    return start
 
 
 @pytest.fixture(scope="session")

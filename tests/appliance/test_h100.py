@@ -1,33 +1,9 @@
-import pytest
-
 from otro_attestation.release import Release
 from otro_base import files
 from otro_images.settings import read_settings
 from otro_service.boot.driver import CIPHERS
-from tests.appliance.conftest import WORK, images
-from tests.appliance.emulator import booted
+from tests.appliance.emulator import booted, initrd_running
 from tests.data import REPOSITORY
-
-
-@pytest.fixture(scope="module")
-def h100():
-    images("image", "--profile", "h100", "--output", WORK / "h100")
-    return WORK / "h100"
-
-
-def cpio_entry(name, content):
-    fields = [0, 0o100755, 0, 0, 1, 0, len(content), 0, 0, 0, 0, len(name) + 1, 0]
-    head = f"070701{''.join(f'{field:08x}' for field in fields)}{name}\0".encode()
-    return head + bytes(-len(head) % 4) + content + bytes(-len(content) % 4)
-
-
-def initrd_running(commands, h100, folder):
-    """The release's initrd, with a script that runs these commands just before systemd."""
-    script = (REPOSITORY / "images/recipe/initrd/init").read_text()
-    init = cpio_entry("init", script.replace('step="start systemd"', commands).encode())
-    original = (h100 / "initrd").read_bytes()
-    (folder / "initrd").write_bytes(original + bytes(-len(original) % 4) + init)
-    return folder / "initrd"
 
 
 def test_it_refuses_to_serve_without_tdx_and_says_why(h100, site, tmp_path):

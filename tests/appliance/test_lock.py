@@ -4,10 +4,11 @@ import hashlib
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import product
 
 import pytest
 
-from otro_base.errors import UnavailableError, UsageError
+from otro_base.errors import ToolError, UsageError
 from otro_images.fetch import fetch
 from otro_images.lock import read_lock
 from otro_images.resolve import lock_all
@@ -19,7 +20,7 @@ NAMES = [
     *("libnvidia-ml1", "libnvidia-cfg1", "libnvidia-nvvm4", "libnvidia-gpucomp"),
     *("libnvidia-pkcs11-openssl3", "libnvidia-ptxjitcompiler1"),
 ]
-VERSION = "999.1-1"
+VERSION, NEWER = "999.1-1", "999.2-1"
 
 
 @pytest.fixture
@@ -33,11 +34,11 @@ def publish(source, tmp_path):
 
     def publish(names):
         index = ""
-        for name in names:
-            file = f"{name}_{VERSION}_amd64.deb"
+        for name, version in product(names, (VERSION, NEWER)):
+            file = f"{name}_{version}_amd64.deb"
             (folder / file).write_text(name)
             index += (
-                f"Package: {name}\nVersion: {VERSION}\nArchitecture: amd64\nFilename: ./{file}\n"
+                f"Package: {name}\nVersion: {version}\nArchitecture: amd64\nFilename: ./{file}\n"
                 f"Size: {len(name)}\nSHA256: {hashlib.sha256(name.encode()).hexdigest()}\n\n"
             )
         (folder / "Packages").write_text(index)
@@ -51,6 +52,7 @@ def publish(source, tmp_path):
         threading.Thread(target=server.serve_forever).start()
         (source / "images/image.toml").write_text(
             'name = "test"\nserial = 1\n[nvidia]\nkeyring = "images/test.pub"\n'
+            'driver = "999.1"\n'
             f'url = "http://127.0.0.1:{server.server_port}"\n'
         )
         yield publish
@@ -58,7 +60,7 @@ def publish(source, tmp_path):
     run("gpgconf", f"--homedir={home}", "--kill", "gpg-agent")
 
 
-def test_a_setting_switches_the_driver_to_nvidias_repository(source, publish, tmp_path):
+def test_a_setting_chooses_the_driver_from_nvidias_repository(source, publish, tmp_path):
     publish(NAMES)
     images("lock", cwd=source)
     driver = [p for p in read_lock(source / "images/locks/driver.txt") if p.archive == "nvidia"]
@@ -69,12 +71,21 @@ def test_a_setting_switches_the_driver_to_nvidias_repository(source, publish, tm
 
 def test_a_driver_of_mixed_versions_is_not_locked(source, publish):
     publish(set(NAMES) - {"libnvidia-ml1"})
-    with pytest.raises(UsageError, match="different versions"):
+    with pytest.raises(UsageError, match=r"no libnvidia-ml1 of version 999\.1"):
         lock_all(source, read_settings(source), print)
+
+
+def test_a_version_that_is_not_offered_is_named_with_those_that_are(source, publish):
+    publish(NAMES)
+    settings = source / "images/image.toml"
+    settings.write_text(settings.read_text().replace("999.1", "998.0"))
+    with pytest.raises(UsageError, match=r"no driver 998\.0") as raised:
+        lock_all(source, read_settings(source), print)
+    assert "999.2, 999.1" in raised.value.remedy
 
 
 def test_a_forged_index_is_not_locked(source, publish):
     index = publish(NAMES) / "InRelease"
     index.write_text(index.read_text().replace("00:00:00", "00:00:01"))
-    with pytest.raises(UnavailableError, match=r"BADSIG|not signed"):
+    with pytest.raises(ToolError, match=r"BADSIG|not signed"):
         lock_all(source, read_settings(source), print)

@@ -1,4 +1,3 @@
-import base64
 import json
 import mmap
 import shutil
@@ -7,36 +6,30 @@ from contextlib import contextmanager
 
 import pytest
 
+from otro_attestation.boot.log import parse_log
+from otro_attestation.boot.sequence import check_replay
 from otro_attestation.release import Release
 from otro_attestation.signing import SignedRelease
+from otro_attestation.tdx.quote import parse_quote
 from otro_base import files
+from otro_base.errors import RefusedError
+from otro_protocol.console import split_evidence
 from otro_service.boot.known_answer import ANSWER
 from tests.appliance.conftest import otro
 from tests.appliance.emulator import booted
 
 MARK = "the host's unit ran"
 UNITS = {
-    "systemd.extra-unit.host.service": "[Unit]\nDefaultDependencies=no\n"
+    "systemd.extra-unit.h.service": "[Unit]\nDefaultDependencies=no\n"
     f'[Service]\nExecStart=/bin/echo "{MARK}"\nStandardOutput=tty\n',
-    "systemd.unit-dropin.otro.target": "[Unit]\nWants=host.service\n",
+    "systemd.unit-dropin.target": "[Unit]\nWants=h.service\n",
 }
-SMBIOS = [
+# The firmware passes on no SMBIOS tables, which would be systemd's other source.
+CREDENTIALS = [
     word
     for name, unit in UNITS.items()
-    for word in (
-        "-smbios",
-        f"type=11,value=io.systemd.credential.binary:{name}="
-        + base64.b64encode(unit.encode()).decode(),
-    )
+    for word in ("-fw_cfg", f"name=opt/io.systemd.credentials/{name},string={unit}")
 ]
-
-
-@pytest.fixture
-def boot(tmp_path, rehearsal, site):
-    def start(model=site.model, configuration=site.configuration, **options):
-        return booted(tmp_path, rehearsal, model, configuration, **options)
-
-    return start
 
 
 @pytest.fixture
@@ -77,7 +70,9 @@ class TestServingGuest:
     @pytest.fixture(scope="class")
     def guest(self, tmp_path_factory, rehearsal, site):
         folder = tmp_path_factory.mktemp("guest")
-        with booted(folder, rehearsal, site.model, site.configuration, options=SMBIOS) as guest:
+        with booted(
+            folder, rehearsal, site.model, site.configuration, options=CREDENTIALS
+        ) as guest:
             guest.wait_for("otro: serving")
             key = otro("keygen", "--profile", site.folder / "acme").strip()
             otro("tenants", "add", "acme", key, cwd=site.folder)
@@ -101,7 +96,10 @@ class TestServingGuest:
         places = [guest.console.index(step) for step in (*steps, "known-answer", "otro: serving")]
         assert places == sorted(places)
 
-    def test_a_unit_from_smbios_does_not_run(self, guest):
+    def test_its_own_log_reaches_the_console(self, guest):
+        guest.wait_for("otro: Applied tenants serial 1")
+
+    def test_a_unit_from_the_host_does_not_run(self, guest):
         assert MARK not in guest.console
 
     def test_it_only_ever_answers(self, guest):
@@ -161,29 +159,35 @@ def test_only_the_measured_command_line_keeps_out_credentials(boot, command_line
     append = command_line.replace("log_target=null", "log_target=console")
     if not guarded:
         append = append.replace("systemd.import_credentials=no", "")
-    with boot(append=append, options=SMBIOS) as guest:
+    with boot(append=append, options=CREDENTIALS) as guest:
         console = guest.last_words()
     assert "refused: the kernel's command line is not the release's" in console
-    assert ("systemd.extra-unit.host.service" in console) is not guarded
+    assert ("systemd.extra-unit.h.service" in console) is not guarded
     assert MARK not in console
 
 
-def test_the_registers_come_from_what_was_booted(boot, rehearsal, site, trust, tmp_path):
-    """zstd ignores this bit of its header, so the guest serves, with the release's manifest."""
+def test_the_registers_come_from_what_was_booted(boot, rehearsal, site, tmp_path):
+    """zstd ignores this bit of its header, so the guest starts, with the release's manifest."""
     changed = bytearray((rehearsal / "initrd").read_bytes())
     changed[4] ^= 0x10
     (initrd := tmp_path / "initrd").write_bytes(changed)
     with boot(initrd=initrd) as guest:
-        guest.wait_for("otro: serving")
-        options = *trust, "--unsafe-allow-simulated", "--json"
-        verdict = otro("verify", guest.tenants, *options, status=1)
-    assert json.loads(verdict)["reason"] == "initrd_mismatch"
+        guest.wait_for("Choosing an engine")
+        shown, _ = split_evidence(guest.console)
+    quote, events = parse_quote(shown["quote"]), parse_log(shown["boot_log"]).events
+    check_replay(events, quote.rtmrs)
+    with pytest.raises(RefusedError, match="measurement of the initrd"):
+        files.load(Release, rehearsal / "release.json").match_boot(
+            quote.mrtd, events, site.configuration
+        )
 
 
 def test_the_root_has_no_way_in(rehearsal):
     paths = {line.partition("  .")[2] for line in (rehearsal / "root.sha256").open()}
     names = {path.strip().rpartition("/")[2] for path in paths if "bin/" in path}
     assert "python3.13" in names
+    assert any("/otro_protocol/" in path for path in paths)
+    assert not any("/otro_client/" in path or "/otro_service/local/" in path for path in paths)
     assert not names & {"login", "su", "sudo", "sulogin", "agetty", "sshd", "qemu-ga"}
     units = [path for path in paths if "/systemd/system/" in path or "-generators/" in path]
     assert units

@@ -4,10 +4,13 @@ import shutil
 
 from otro_attestation.signing import SignedRelease
 from tests.appliance.conftest import images, otro, run
+from tests.images.test_build import edit_the_client
 
 
 def test_a_tenant_reproduces_the_release_and_the_model(rehearsal, site, source):
-    """From another folder, with an empty cache, another umask, time zone and file times."""
+    """From another folder, with an empty cache, another umask, time zone and file times, and
+    with every file of the tenant's client changed."""
+    edit_the_client(source)
     otro("model", "pack", site.tiny, "--output", source / "model.img", umask=0o077)
     shutil.copyfile(site.folder / "model.img.json", rehearsal / "model.img.json")
 

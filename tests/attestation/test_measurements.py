@@ -26,6 +26,7 @@ from otro_base.errors import UsageError
 from otro_base.reasons import Reason
 from tests.attestation.recordings import Case, cases
 from tests.attestation.scene import flipped, refused
+from tests.images.ovmf import debians_ovmf
 
 TD_HOB_ADDRESS = 0x809000
 
@@ -128,18 +129,46 @@ def test_mrtd_of_googles_synthetic_firmware():
     assert firmware.mrtd().hex() == case["expected"]["mrtd_single_pass"]
 
 
-@pytest.mark.skipif("OTRO_TEST_OVMF" not in os.environ, reason="OTRO_TEST_OVMF names no OVMF.fd")
-def test_mrtd_of_debians_firmware():
+def test_mrtd_of_debians_firmware(tmp_path):
     vectors = {vector["sha256"]: vector for vector in Case("measure/mrtd-debian")["expected"]}
-    for path in os.environ["OTRO_TEST_OVMF"].split(os.pathsep):
-        image = Path(path).read_bytes()
-        vector, firmware = vectors[hashlib.sha256(image).hexdigest()], Firmware(image)
-        assert firmware.mrtd().hex() == vector["mrtd_single_pass"]
-        assert firmware.mrtd(two_pass=True).hex() == vector["mrtd_two_pass"]
-        assert firmware.variable_store().hex() == vector["cfv_sha384"]
-        if vector["cfv_equals_real_logs"]:
-            real = parse_log(Case("measure/ccel-qemu-direct").read("ccel.bin")).events
-            assert firmware.td_hob(2 << 30) == real[0].digest
+    image = debians_ovmf(tmp_path).read_bytes()
+    if not (vector := vectors.get(hashlib.sha256(image).hexdigest())):
+        pytest.skip("the test data has no values for the locked version of Debian's OVMF")
+    firmware = Firmware(image)
+    assert firmware.mrtd().hex() == vector["mrtd_single_pass"]
+    assert firmware.mrtd(two_pass=True).hex() == vector["mrtd_two_pass"]
+    assert firmware.variable_store().hex() == vector["cfv_sha384"]
+    if vector["cfv_equals_real_logs"]:
+        real = parse_log(Case("measure/ccel-qemu-direct").read("ccel.bin")).events
+        assert firmware.td_hob(2 << 30) == real[0].digest
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("sha256", "two_pass", "mrtd"),
+    [
+        pytest.param(
+            "9e807cb2cd4313406a3aa4becc0836671a5c64ca7bdc08a45e15260184b446bf",
+            False,
+            "7357a10d2e2724dffe68813e3cc4cfcde6814d749f2fb62e3953e54f6e0b50a2"
+            "19786afe2cd478f684b52c61837e1114",
+            id="Ubuntu's ovmf 2025.02-3ubuntu2, by virtee/tdx-measure",
+        ),
+        pytest.param(
+            "76888ce69c91aed86c43f840b913899b40b981964b7ce6018667f91ad06301f0",
+            True,
+            "f06dfda6dce1cf904d4e2bab1dc370634cf95cefa2ceb2de2eee127c93826980"
+            "90d7a4a13e14c536ec6c9c3c8fa87077",
+            id="dstack 0.5.9",
+        ),
+    ],
+)
+def test_mrtd_of_published_firmware(sha256, two_pass, mrtd):
+    paths = filter(None, os.environ.get("OTRO_TEST_OVMF", "").split(os.pathsep))
+    images = {hashlib.sha256(i).hexdigest(): i for i in (Path(p).read_bytes() for p in paths)}
+    if sha256 not in images:
+        pytest.skip(f"OTRO_TEST_OVMF names no firmware with the SHA-256 {sha256}")
+    assert Firmware(images[sha256]).mrtd(two_pass=two_pass).hex() == mrtd
 
 
 def test_mrtd_covers_the_code_and_rtmr0_the_variable_store():

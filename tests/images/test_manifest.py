@@ -53,7 +53,9 @@ def test_only_a_rehearsal_has_synthetic_firmware(tmp_path):
 )
 def test_an_old_driver_is_not_deployable(tmp_path, driver, deployable):
     reasons = build(tmp_path / "a", "h100", driver).not_deployable
-    assert [driver in reason for reason in reasons] == ([] if deployable else [True])
+    assert ["driver is 550.163.01," in reason for reason in reasons] == (
+        [] if deployable else [True]
+    )
 
 
 def test_an_image_without_shapes_is_not_deployable(tmp_path):

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import logging
 import socket
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from otro_base.errors import AttestationError, UnavailableError, UsageError
 from otro_images.erofs import write_erofs
 from otro_images.verity import BLOCK, append_hash_tree
 from otro_protocol.configuration import Configuration, Model
+from otro_protocol.console import split_evidence
 from otro_protocol.http.server import listen
 from otro_service.boot import prepare
 from otro_service.boot.activation import activate_with_collateral
@@ -34,6 +36,7 @@ from otro_service.boot.volume import read_through, verity_table
 from otro_service.engines.paced import Pace, PacedEngine
 from otro_service.inference.pipeline import Pipeline
 from otro_service.model import read_model
+from tests.service.servers import wait_until
 
 MODEL = Model(name="tiny", root_hash=bytes(range(32)))
 CONFIGURATION = Configuration(model=MODEL, operator_key=bytes(32)).to_bytes()
@@ -236,3 +239,39 @@ def test_real_models_know_the_answer(name):
 
     with loaded(name, engine_name="embedded", progress=Console(io.StringIO()).step) as pipeline:
         asyncio.run(check_known_answer(pipeline))
+
+
+def test_the_guests_own_log_reaches_the_console_and_no_other_does():
+    handler = Console(screen := io.StringIO()).show_log()
+    try:
+        logging.getLogger("vllm").error("a prompt")
+        logging.getLogger("otro").info("Applied serial %d\n\x1b[2Jagain", 7)
+        wait_until(lambda: "again" in screen.getvalue())
+    finally:
+        logging.getLogger("otro").removeHandler(handler)
+    assert screen.getvalue() == "otro: Applied serial 7\notro:  [2Jagain\n"
+
+
+def test_a_stuck_console_does_not_stall_those_who_log():
+    class Stuck(io.StringIO):
+        def write(self, text):
+            freed.wait()
+            return super().write(text)
+
+    freed = threading.Event()
+    handler = Console(Stuck()).show_log()
+    try:
+        for _ in range(1000):
+            logging.getLogger("otro").info("A line")
+        assert handler.queue.qsize() < 100
+    finally:
+        logging.getLogger("otro").removeHandler(handler)
+        freed.set()
+
+
+def test_the_boot_log_is_shown_even_if_there_is_no_quote(machine, done, source, monkeypatch):
+    monkeypatch.setattr(prepare.tsm, "read_boot_log", source.boot_log)
+    prepare.prepare(machine, Console(screen := io.StringIO()))
+    shown, lines = split_evidence(screen.getvalue())
+    assert shown == {"boot_log": source.boot_log()}
+    assert any(line.startswith("otro: There is no quote: ") for line in lines)
