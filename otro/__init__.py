@@ -1,4 +1,7 @@
-"""An oblivious tokenizer: no branch and no address depends on the text."""
+"""An oblivious tokenizer: no branch and no address depends on the text.
+
+Only the names in `__all__` here are public, and the modules are private: docs/python-api.md.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

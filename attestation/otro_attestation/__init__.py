@@ -1,4 +1,7 @@
-"""Collects and verifies the evidence of what an OTRO appliance runs."""
+"""Collects and verifies the evidence of what an OTRO appliance runs.
+
+Only modules that have `__all__` are public, and the others are private: docs/python-api.md.
+"""
 
 from otro_base.moved import forward
 

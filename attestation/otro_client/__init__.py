@@ -1,6 +1,8 @@
 """The tenant's client. It sends a guest nothing but a nonce until the guest has been verified.
 
 client = OpenAI(api_key="unused", http_client=httpx.Client(transport=Transport()))
+
+Only the names in `__all__` here are public, and the modules are private: docs/python-api.md.
 """
 
 from importlib import import_module

@@ -14,6 +14,22 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from otro_base.errors import OtroError
 from otro_protocol import features
 
+__all__ = [
+    "AnswerHead",
+    "ApiError",
+    "Envelope",
+    "Frame",
+    "FrameKind",
+    "ModelCard",
+    "Request",
+    "Sampling",
+    "bucket",
+    "engine_failed",
+    "not_admitted",
+    "pad",
+    "unpad",
+]
+
 VERSION = 1
 MODEL_ROUTE = "/otro/v1/model"
 GENERATE_ROUTE = "/otro/v1/generate"

@@ -1,4 +1,7 @@
-"""The inference service that runs in the guest."""
+"""The inference service that runs in the guest.
+
+Only modules that have `__all__` are public, and the others are private: docs/python-api.md.
+"""
 
 from otro_base.moved import forward
 

@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 import openai
@@ -10,7 +11,10 @@ import pytest
 from otro_attestation import simulator
 from otro_attestation.signing import SignedRelease
 from otro_base import keys
+from otro_base.errors import UnavailableError
+from otro_client.commands import client as commands
 from otro_client.session import connection, failures
+from otro_client.session.profile import Profile
 from tests.onboarding.site import Gate, complete, otro
 from tests.service.servers import user
 
@@ -106,6 +110,21 @@ def test_another_refusal_is_shared_for_a_short_time_only(site, guest, nonces, mo
         assert len(nonces) == asked
 
 
+def test_a_step_that_got_no_answer_fails_only_those_who_waited_for_it():
+    shared, before = failures.Failures(), failures.monotonic() - 1
+    with pytest.raises(UnavailableError), shared.sharing(b"guest", "trust", before):
+        raise UnavailableError("no answer", "")
+
+    def is_tried(*asked):
+        with suppress(UnavailableError), shared.sharing(*asked):
+            return True
+        return False
+
+    assert not is_tried(b"guest", "trust", before)
+    assert is_tried(b"guest", "trust", failures.monotonic())
+    assert is_tried(b"other guest", "trust", before)
+
+
 def test_a_new_model_stops_until_it_is_approved(site, guest):
     client = site.client()
     assert chat(client) == OLD
@@ -140,6 +159,13 @@ def test_a_model_that_was_approved_ahead_loses_no_request(site, guest, way):
     assert [model.id for model in client.models.list()] == ["acme/Other"]
     with pytest.raises(openai.NotFoundError, match="Use 'acme/Other'"):
         chat(client, "acme/Test-1B")
+
+
+def test_approvals_at_the_same_time_are_all_kept(site, guest):
+    digests, folder = [f"{number:064x}" for number in range(4)], site.folder / "acme"
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda digest: commands.onboard(release=[digest]), digests))
+    assert set(Profile.load(folder).releases) == {guest.release_digest, *digests}
 
 
 def test_a_signer_alone_cannot_change_the_model(site, monkeypatch):

@@ -1,6 +1,6 @@
 """A folder of collateral, one file a machine. A failed update leaves the old file in place."""
 
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Literal
@@ -62,7 +62,8 @@ class Cache:
     def fetch(self, sample: Sample, services: Services, at: datetime) -> str:
         key = sample.key(at)
         entry = Entry(sample=sample, collateral=services.fetch(sample, at))
-        files.write(self.path(key), entry.to_bytes())
+        with self._editing(key):
+            files.write(self.path(key), entry.to_bytes())
         return key
 
     def export(self) -> Archive:
@@ -74,9 +75,14 @@ class Cache:
         """Stores an imported entry that is authentic and current, unless ours is newer."""
         key = entry.sample.key(at)
         entry.sample.check(entry.collateral, at)
-        # An entry of ours that is missing or unreadable is not worth keeping.
-        with suppress(AttestationError):
-            if self.entry(key).collateral.expires() > entry.collateral.expires():
-                return key
-        files.write(self.path(key), entry.to_bytes())
+        with self._editing(key):
+            # An entry of ours that is missing or unreadable is not worth keeping.
+            with suppress(AttestationError):
+                if self.entry(key).collateral.expires() > entry.collateral.expires():
+                    return key
+            files.write(self.path(key), entry.to_bytes())
         return key
+
+    def _editing(self, key: str) -> AbstractContextManager[None]:
+        """So that an import can't put its entry over a newer one that has just been fetched."""
+        return files.locked(self.path(key)) if self._folder.is_dir() else nullcontext()

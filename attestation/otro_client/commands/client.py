@@ -101,12 +101,12 @@ def onboard(
 
     from otro_client.session import handshake
     from otro_client.session.changes import difference
-    from otro_client.session.profile import find_folder
+    from otro_client.session.profile import editing, find_folder
 
     def verification(checklist: Checklist) -> None:
-        folder = find_folder(profile)
-        before = _profile(folder, url, policy, release, model, unsafe_allow_simulated)
-        after = asyncio.run(handshake.onboard(before, folder, checklist))
+        with editing(folder := find_folder(profile)):
+            before = _profile(folder, url, policy, release, model, unsafe_allow_simulated)
+            after = asyncio.run(handshake.onboard(before, folder, checklist))
         for line in difference(before.seen, after.seen) if before.seen else ():
             checklist.passed("Approved change", line)
 

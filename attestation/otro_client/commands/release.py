@@ -68,8 +68,8 @@ def sign(
 
     with exiting_on_error():
         private = keys.load(key, "Make one with `otro release keygen`.")
-        signed = SignedRelease.load(manifest).signed_by(private)
-        release = Release.parse(signed.manifest, Reason.RELEASE_MALFORMED)
-        path = signature_path(manifest)
-        files.write(path, SignatureFile(signatures=signed.signatures).to_bytes())
+        release = Release.parse(files.read(manifest), Reason.RELEASE_MALFORMED)
+        with files.locked(path := signature_path(manifest)):
+            signed = SignedRelease.load(manifest).signed_by(private)
+            files.write(path, SignatureFile(signatures=signed.signatures).to_bytes())
     typer.echo(f"Signed {release.name} (sha256:{signed.digest}) in {path}.")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -72,10 +73,16 @@ def load_key(folder: Path) -> Ed25519PrivateKey:
 
 
 def ensure_key(folder: Path) -> Ed25519PrivateKey:
-    if (folder / _KEY).exists():
+    if (folder / _KEY).exists() and (folder / _KEY).stat().st_size:
         return load_key(folder)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise UsageError(f"can't create {folder}: {error.strerror}", "Check the path.") from error
-    return keys.create(folder / _KEY)
+    with editing(folder):
+        return load_key(folder) if (folder / _KEY).exists() else keys.create(folder / _KEY)
+
+
+def editing(folder: Path) -> AbstractContextManager[None]:
+    """Hold it from reading the profile until it is saved, or one of two approvals would be lost."""
+    return files.locked(folder / _PROFILE) if folder.is_dir() else nullcontext()
