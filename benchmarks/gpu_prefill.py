@@ -1,30 +1,21 @@
-"""A GPU's prefill curve, and the time to the first token on it, with the embedded engine.
+"""A GPU's prefill curve, as the embedded engine steps it. It needs only torch and transformers.
 
 `python -m benchmarks.gpu_prefill FILE` also stores the curves, for the paced benchmarks to follow.
 """
 
-import asyncio
 import json
 import statistics
 import sys
-from contextlib import closing
+from collections.abc import Sequence
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
-from benchmarks.inputs import corpus
-from benchmarks.ttft_service import (
-    CONTEXT,
-    Passages,
-    Unprotected,
-    compare,
-    models,
-    service,
-)
-from otro import Tokenizer
-from otro_service.engines import Engine
-from otro_service.model import ServedModel
-from otro_service.tuning import Budget, autotune
-from otro_service.tuning.measure import answer_seconds, synthetic_ids
+import torch
+import transformers
+
+from otro_service.batch import MAX_TOKENS_A_STEP
+from otro_service.network import next_logits, use_fused_attention
 
 # The shapes of Qwen3-0.6B and Llama-3.1-8B, each with its own tokenizer.
 SHAPES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -55,82 +46,64 @@ SHAPES: dict[str, tuple[str, dict[str, Any]]] = {
 SIZES = (16, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768)
 SPLITS = ((4096, 1024), (4096, 2048), (8192, 1024), (8192, 2048))
 REPEATS = 5
+DECODED_TOKENS = 8
 
 
-def save_random_weights(shape: dict[str, Any], folder: Path) -> None:
-    import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
-
-    config = AutoConfig.for_model(
-        **shape, num_key_value_heads=8, head_dim=128, max_position_embeddings=CONTEXT
-    )
-    with torch.device("cuda"):
-        AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+def random_network(shape: dict[str, Any], device: str) -> Any:
+    usual = {"num_key_value_heads": 8, "head_dim": 128, "max_position_embeddings": 40960}
+    config = transformers.AutoConfig.for_model(**usual | shape)
+    with torch.device(device):
+        network = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    return network.eval()
 
 
-async def measure_curve(engine: Engine, model: ServedModel) -> dict[str, Any]:
-    async def median(size: int, split: int = 0, tokens: int = 1) -> float:
-        ids = synthetic_ids(size, model)
-        times = [await answer_seconds(engine, ids, split, tokens) for _ in range(1 + REPEATS)]
-        return round(statistics.median(times[1:]), 5)
+@torch.inference_mode()
+def seconds(network: Any, steps: Sequence[int]) -> float:
+    """The median time of these steps on an empty cache. Each waits for its token."""
+    ids = torch.randint(network.config.vocab_size, (sum(steps),), device=network.device)
+    times = []
+    for _ in range(1 + REPEATS):
+        cache, started = transformers.DynamicCache(config=network.config), perf_counter()
+        for part in ids.split(list(steps)):
+            for step in part.split(MAX_TOKENS_A_STEP):
+                logits = next_logits(network, step, cache)
+            logits.argmax().item()
+        times.append(perf_counter() - started)
+    return statistics.median(times[1:])
 
-    prefill = {size: await median(size) for size in SIZES}
-    extra = [await median(size, split) - await median(size) for size, split in SPLITS]
+
+def measure_curve(
+    network: Any, sizes: Sequence[int] = SIZES, splits: Sequence[tuple[int, int]] = SPLITS
+) -> dict[str, Any]:
+    use_fused_attention(network)
+    prefill = {size: seconds(network, [size]) for size in sizes}
+    extra = [seconds(network, [split, size - split]) - prefill[size] for size, split in splits]
+    decoding = seconds(network, [sizes[0], *[1] * DECODED_TOKENS]) - prefill[sizes[0]]
     return {
-        "prefill_seconds": prefill,
+        "prefill_seconds": {size: round(time, 5) for size, time in prefill.items()},
         "extra_step_seconds": round(statistics.median(extra), 5),
-        "decode_step_seconds": round((await median(16, tokens=9) - prefill[16]) / 8, 5),
+        "decode_step_seconds": round(decoding / DECODED_TOKENS, 5),
     }
 
 
-async def print_first_tokens(engine: Engine, model: ServedModel) -> None:
-    passages = Passages(model, corpus("prompts"))
-    with Tokenizer.from_pretrained(model.folder) as tokenizer:
-        tuning = await autotune(tokenizer, engine, model, Budget())
-        print(*tuning.report(), sep="\n")
-        async with (
-            service(model, tokenizer, engine, tuning.plan.overlap) as protected,
-            service(model, Unprotected(model), engine, None) as unprotected,
-        ):
-            for size in SIZES[1:]:
-                prompts = passages.spread(size, 21 if size <= 4096 else 7)
-                print(
-                    f"{size:7,} tokens {await compare(protected, unprotected, tokenizer, prompts)}"
-                )
-        print(f"Stalls: {tokenizer.encode_stats().stalls}")
-
-
-async def run_shape(name: str, model: ServedModel) -> dict[str, Any]:
-    from otro_service.engines.embedded import EmbeddedEngine
-
-    save_random_weights(SHAPES[name][1], model.folder)
-    with closing(EmbeddedEngine(model)) as engine:
-        curve = await measure_curve(engine, model)
-        print(f"\n{name}, {model.card.name}: {curve}")
-        await print_first_tokens(engine, model)
-    return curve
+def setup() -> str:
+    return (
+        f"{torch.cuda.get_device_name()}, the embedded engine's steps, random bfloat16 weights, "
+        f"torch {torch.__version__}, transformers {transformers.__version__}"
+    )
 
 
 def main(store: Path | None = None) -> None:
-    import torch
-    import transformers
-
     if not torch.cuda.is_available():
         print("Skipped the GPU's prefill curve: there is no CUDA device.")
         return
-    setup = (
-        f"{torch.cuda.get_device_name()}, embedded engine, random bfloat16 weights, "
-        f"torch {torch.__version__}, transformers {transformers.__version__}"
-    )
-    print(f"Measured on {setup}.")
-    print("Rows: the unprotected time to the first token, what protection adds, and its share of")
-    print("waiting for the tokenizer. Medians over pairs of requests on the public prompts.")
+    print(f"Measured on {setup()}.")
     curves = {}
-    for name, (family, _) in SHAPES.items():
-        for model in models(family):
-            curves[name] = asyncio.run(run_shape(name, model))
+    for name, (_, shape) in SHAPES.items():
+        curves[name] = measure_curve(random_network(shape, "cuda"))
+        print(f"{name}: {curves[name]}")
     if store:
-        store.write_text(json.dumps({"version": 1, "setup": setup, **curves}, indent=1) + "\n")
+        store.write_text(json.dumps({"version": 1, "setup": setup(), **curves}, indent=1) + "\n")
 
 
 if __name__ == "__main__":
