@@ -10,7 +10,7 @@
 enum { kDigits = 6 };
 
 void fork_each(unsigned count);
-int init_module(void) __attribute__((weak));
+int init_module(void);
 
 static struct {
   u64 curve, peer[2 * kDigits], random[2][kDigits];
@@ -41,7 +41,9 @@ int main(void) {
   } result;
 
   syscall(SYS_arch_prctl, ARCH_SET_GS, canary);  // Where a finished module looks for it.
-  if (init_module && init_module()) return 1;
+#ifdef OURS
+  if (init_module()) return 1;
+#endif
   access("otro-tracer:instrument", F_OK);
   fork_each(read_length());
   if (read(0, &request, read_length()) != sizeof request) abort();

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from otro_images.fetch import fetch
 from otro_images.lock import read_lock
 from otro_images.settings import read_settings
+from tests.audit.traces import differing
 from tests.data import REPOSITORY
 
 HERE = Path(__file__).parent
@@ -23,10 +24,8 @@ P384 = 3
 ORDER = ec.SECP384R1().group_order
 # Besides ordinary ones, those with the fewest and the most bits.
 KEYS = [*(random.Random(seed).randrange(1, ORDER) for seed in range(2)), 2, 2**383 - 1, ORDER - 2]
-OURS = [
-    f"-D{name}=otro_{name}"
-    for name in ("ecc_gen_privkey", "ecc_make_pub_key", "crypto_ecdh_shared_secret")
-]
+FUNCTIONS = "ecc_gen_privkey", "ecc_make_pub_key", "crypto_ecdh_shared_secret"
+OURS = ["-DOURS", *(f"-D{name}=otro_{name}" for name in FUNCTIONS)]
 
 
 def private_key(number):
@@ -81,3 +80,11 @@ def run(program, *requests):
 def trace(tracer, program, requests):
     with mock.patch.object(sys, "executable", program):
         return list(tracer.run([], requests))
+
+
+def check_module(tracer, module, folder):
+    """Runs the very code of an otro_p384.ko, since a compiler may add branches of its own."""
+    program = link(folder, module, *OURS)
+    requests = list(map(request, KEYS))
+    assert run(program, *requests) == list(map(expected, KEYS))
+    assert differing(trace(tracer, program, requests)) == []

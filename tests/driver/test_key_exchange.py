@@ -82,4 +82,6 @@ def test_linuxs_own_trace_follows_the_key(tracer, linux):
     keys = KEYS[0], KEYS[0], KEYS[1]
     first, again, other = exchange.trace(tracer, linux, [request(key) for key in keys])
     assert differing([first, again]) == []
-    assert {"a branch", "ecc_point_mult"} <= {f.split(".")[0] for f in differing([first, other])}
+    found = differing([first, other])
+    assert found[0] == "a branch"
+    assert any(function.startswith("vli_") for function in found)
