@@ -26,14 +26,14 @@ def sketch(trace: Trace) -> Sketches:
     return np.concatenate(parts)
 
 
-def suspects_by_trace(profiles: Sketches, victims: Sketches) -> Counts:
-    """Row i of both is of prompt i. The suspects are the profiles that agree most with a victim.
+def suspects_by_trace(known: Sketches, victims: Sketches) -> Counts:
+    """Row i of both is of prompt i. The suspects are the known traces most like a victim's.
 
     The count is 0 where the true prompt is not among them.
     """
     counts = np.zeros(len(victims), np.int64)
     for truth, victim in enumerate(victims):
-        agreement = np.count_nonzero(profiles == victim, axis=1)
+        agreement = np.count_nonzero(known == victim, axis=1)
         if agreement[truth] == agreement.max():
             counts[truth] = np.count_nonzero(agreement == agreement[truth])
     return counts

@@ -1,4 +1,4 @@
-"""Traces each prompt twice, once for the observer's profile and once as its victim."""
+"""Traces each prompt twice, once for the observer to learn it and once as its victim."""
 
 import tempfile
 from collections.abc import Callable
@@ -58,7 +58,7 @@ class Study:
 
 
 class _Recording(NamedTuple):
-    """Indexed by the run (profile or victim), and then by the prompt."""
+    """Indexed by the run (learning or victim), and then by the prompt."""
 
     sketches: Sketches
     code_pages: Sketches
@@ -134,10 +134,10 @@ def _record(jobs: list[Job], path: Path, on_trace: Progress) -> list[_Recording]
 
 def _with_lengths(runs: Sketches, lengths: Sketches) -> Counts:
     """The network and the engine show the lengths anyway, so the observer is given them."""
-    profiles, victims = (np.hstack([run, lengths]) for run in runs)
-    suspects = suspects_by_trace(profiles, victims)
+    known, victims = (np.hstack([run, lengths]) for run in runs)
+    suspects = suspects_by_trace(known, victims)
     # Noise must not pass for protection.
-    noise = profiles != victims
+    noise = known != victims
     if noise[:, 0].any() or noise.sum(axis=1).max() > _NOISY_CELLS or not suspects.all():
         raise _shows_nothing("two traces of one prompt differ in more than ORAM slots")
     return suspects
