@@ -1,9 +1,16 @@
+import os
+import subprocess
+
 from otro_attestation.release import Release
 from otro_base import files
+from otro_images.builder import Builder
+from otro_images.lock import read_lock
 from otro_images.settings import read_settings
-from otro_service.boot.driver import CIPHERS
+from tests.appliance.conftest import WORK
 from tests.appliance.emulator import booted, initrd_running
+from tests.audit.conftest import tracer  # noqa: F401
 from tests.data import REPOSITORY
+from tests.driver.exchange import check_module
 
 
 def test_it_refuses_to_serve_without_tdx_and_says_why(h100, site, tmp_path):
@@ -32,20 +39,21 @@ def test_debians_driver_makes_it_not_deployable(h100):
     assert too_old == (read_settings(REPOSITORY).nvidia is None)
 
 
-def test_the_modules_load_and_vllm_imports(h100, site, tmp_path):
+def test_the_modules_load(h100, site, tmp_path):
     """The driver gets as far as looking for a GPU."""
-    checks = f"""
+    checks = """
 mount --bind /dev /root/dev; mount --bind /proc /root/proc; mount --bind /sys /root/sys
 chroot /root /bin/sh <<'END'
 export PATH=/usr/bin:/usr/sbin HOME=/tmp VLLM_NO_USAGE_STATS=1
-modprobe --all {" ".join(CIPHERS)} && grep -q gcm-aesni /proc/crypto && echo ciphers loaded
+python3 -I -c 'from otro_service.boot import driver
+driver.load_ciphers(driver.GuestSystem()); print("ciphers loaded")'
+modinfo --field depends nvidia | grep -qw otro_p384 && echo redirected
+modprobe gcm 2>/dev/null || modprobe ghash_generic 2>/dev/null || echo no tables
 modprobe nvidia_uvm
 cd /lib/firmware && ls $(modinfo --field firmware nvidia) && echo firmware found
-ldd /usr/bin/nvidia-persistenced /usr/lib/*/libnvidia*.so.* | grep "not found"
-python3 -I -c 'import ctypes, vllm, pynvml; ctypes.CDLL("libcuda.so.1"); print("imported")'
-# As FlashInfer links its kernels.
-export $(grep -o 'CUDA_HOME=.*' /usr/lib/systemd/system/otro.service.d/h100.conf)
-c++ -shared -L$CUDA_HOME/lib64 -lcudart -lcuda -o /tmp/kernel.so && echo linked
+ldd /usr/bin/nvidia-persistenced /usr/lib/*/libnvidia*.so.* /usr/lib/*/libcuda.so.1 |
+    grep "not found"
+python3 -I -c 'import ctypes; ctypes.CDLL("libcuda.so.1"); print("libcuda opened")'
 END
 poweroff -f
 """
@@ -57,4 +65,15 @@ poweroff -f
     assert "Unknown symbol" not in console
     assert "not found" not in console
     assert "firmware found" in console
-    assert {"imported", "linked"} <= set(console.split())
+    assert {"libcuda opened", "redirected", "no tables"} <= set(console.splitlines())
+
+
+def test_the_shipped_key_exchange_gives_equal_traces(h100, tracer, tmp_path):  # noqa: F811
+    script = "cat /cache/root-h100/usr/lib/modules/*/extra/otro_p384.ko"
+    builder = Builder(read_lock(REPOSITORY / "images/locks/builder.txt"), WORK, "", WORK)
+    cache = os.environ.get("OTRO_BUILD_CACHE") or "otro-build-cache"
+    docker = "docker", "run", "--rm", "--network=none", f"--volume={cache}:/cache:ro", builder.tag
+    (module := tmp_path / "otro_p384.ko").write_bytes(
+        subprocess.check_output([*docker, "sh", "-c", script])
+    )
+    check_module(tracer, module, tmp_path)

@@ -1,9 +1,11 @@
 import json
 import mmap
 import shutil
+import ssl
 import struct
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
+import httpx
 import pytest
 
 from otro_attestation.boot.log import parse_log
@@ -95,6 +97,14 @@ class TestServingGuest:
         steps = ["configuration", "Opening the model", "Verifying the GPU", "embedded engine"]
         places = [guest.console.index(step) for step in (*steps, "known-answer", "otro: serving")]
         assert places == sorted(places)
+
+    @pytest.mark.parametrize("group", ["X25519", "prime256v1", "secp384r1"])
+    def test_tls_takes_only_groups_with_constant_time_code(self, guest, group):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.set_ecdh_curve(group)
+        with pytest.raises(httpx.ConnectError) if group == "secp384r1" else nullcontext():
+            httpx.get(f"{guest.tenants}/health", verify=context, timeout=60, trust_env=False)
 
     def test_its_own_log_reaches_the_console(self, guest):
         guest.wait_for("otro: Applied tenants serial 1")
