@@ -82,8 +82,8 @@ def test_a_second_program_from_the_host_is_ignored_and_a_large_bar_is_placed(
     options = (
         *("-fw_cfg", "name=etc/boot/shim,string=MZ"),
         *("-cpu", "max,phys-bits=40", "-global", "q35-pcihost.pci-hole64-size=512G"),
-        *("-device", "pcie-root-port,id=slot,chassis=1,hotplug=off"),
-        *("-device", "pci-testdev,bus=slot,membar=64G"),
+        *("-device", "pcie-root-port,id=bridge,chassis=1,hotplug=off"),
+        *("-device", "pci-testdev,bus=bridge,membar=64G"),
     )
     with boot(initrd=initrd_running(LOOK, rehearsal, tmp_path), options=options) as guest:
         ranges = re.findall(r"^(0x\w+) (0x\w+) 0x", guest.last_words(), re.MULTILINE)
