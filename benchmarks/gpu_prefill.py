@@ -64,8 +64,8 @@ def seconds(network: Any, steps: Sequence[int]) -> float:
     times = []
     for _ in range(1 + REPEATS):
         cache, started = transformers.DynamicCache(config=network.config), perf_counter()
-        for part in ids.split(list(steps)):
-            for step in part.split(MAX_TOKENS_A_STEP):
+        for part in torch.split(ids, list(steps)):
+            for step in torch.split(part, MAX_TOKENS_A_STEP):
                 logits = next_logits(network, step, cache)
             logits.argmax().item()
         times.append(perf_counter() - started)

@@ -15,8 +15,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tools.testdata import FETCHED, find_folder
+
 REPOSITORY = Path(__file__).parents[2]
-DATA = Path(os.environ.get("OTRO_TEST_DATA") or REPOSITORY.parent / "shared" / "data")
+DATA = find_folder() or FETCHED
 SECONDS_IN_ALL = 570
 SECONDS_EACH = 300
 

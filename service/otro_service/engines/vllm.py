@@ -7,6 +7,8 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from typing import Any
 
+import numpy as np
+
 from otro_service.engines import vllm_settings
 
 # vLLM reads these as it is imported.
@@ -46,7 +48,7 @@ class VllmEngine:
 
     async def generate(self, job: Job) -> AsyncGenerator[Step]:
         check_prompt(job, self._vocab_size)
-        prompt = tokens_input(shift(job.prompt), cache_salt=job.cache_salt.hex())
+        prompt = tokens_input(shift(job.prompt), cache_salt=_letters(job.cache_salt))
         try:
             outputs = self._llm.generate(prompt, self._parameters(job), secrets.token_hex(16))
             async with aclosing(outputs):
@@ -97,6 +99,13 @@ def check_config(config: Any) -> None:
     for trait, applies in unread.items():
         if applies:
             raise architectures.refusal(f"vLLM would run it as {model.architecture}, which {trait}")
+
+
+def _letters(salt: bytes) -> str:
+    """The salt is a secret, and `bytes.hex` would look each half of a byte up in a table."""
+    values = np.frombuffer(salt, np.uint8)
+    letters: bytes = (np.concatenate([values >> 4, values & 15]) + ord("a")).tobytes()
+    return letters.decode()
 
 
 def _steps(output: Any) -> Iterator[Step]:

@@ -70,18 +70,23 @@ def _use_compiled_kernels() -> None:
 
 
 def _seed_request(original: Callable[..., None]) -> Callable[..., None]:
-    """vLLM would take the seed from a generator that starts alike at every boot.
-
-    The size of a Python int, and of its msgpack, follows its value. So the seed is made here, past
-    the socket, and as a NumPy scalar, which vLLM only copies into an array for the GPU.
-    """
+    """vLLM would take the seed from a generator that starts alike at every boot."""
 
     def add_request(self: object, request: Any) -> None:
         if request.sampling_params.seed is None:
-            request.sampling_params.seed = np.frombuffer(secrets.token_bytes(8), np.int64)[0]
+            request.sampling_params.seed = _fresh_seed()
         original(self, request)
 
     return add_request
+
+
+def _fresh_seed() -> object:
+    """An array without dimensions, which vLLM only copies into its own for the GPU.
+
+    The size of a Python int, and of its msgpack, follows its value, so the seed is made past the
+    socket and is never one. NumPy would make an int of one of its scalars to store it.
+    """
+    return np.frombuffer(secrets.token_bytes(8), np.int64).reshape(())
 
 
 def _add_request(original: Callable[..., None]) -> Callable[..., None]:
