@@ -1,4 +1,4 @@
-"""Real traces of ids on their way through vLLM's Python code are all the same."""
+"""Real traces of ids, seeds and salts on their way through vLLM's Python code are all the same."""
 
 from pathlib import Path
 
@@ -15,7 +15,13 @@ pytestmark = [pytest.mark.full, pytest.mark.timeout(1800)]  # Importing vLLM tak
 
 # Of equal lengths, and without the end token. They cross every width of an int, up and down.
 PROMPTS = [range(3, 43), range(49_000, 0, -1250), [127, 128, 255, 256, 257] * 8, [30_000] * 40]
-CASES = {"plugin": b"-", "unshifted ids": b"s", "vLLM's set of end tokens": b"e"}
+SEEDS = [seed.to_bytes(8, "little") for seed in (0, 2**64 - 1, 2**63, 0x0123_4567_89AB_CDEF)]
+CASES = {
+    "plugin": b"-",
+    "unshifted ids": b"s",
+    "vLLM's set of end tokens": b"e",
+    "a seed as an int": b"i",
+}
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +29,12 @@ def traces(tracer, tmp_path_factory):
     variables = environment(tmp_path_factory.mktemp("plugin"))
     variables["PYTHONPATH"] += f":{REPOSITORY}"
     program = [Path(__file__).with_name("traced_vllm.py"), find_model(HUB["smollm2"])]
-    requests = [case + bytes(SecretIds.seal(ids)) for case in CASES.values() for ids in PROMPTS]
+    # The seed varies only where it is on trial, so that each control shows one cause.
+    requests = [
+        case + (seed if case in b"-i" else SEEDS[0]) + bytes(SecretIds.seal(ids))
+        for case in CASES.values()
+        for seed, ids in zip(SEEDS, PROMPTS, strict=True)
+    ]
     recorded = iter(list(tracer.run(program, requests, environment=variables)))
     return {name: [next(recorded) for _ in PROMPTS] for name in CASES}
 

@@ -1,8 +1,9 @@
 """Runs under the tracer: takes ids through our adapter and the part of vLLM that a CPU runs.
 
-Real are AsyncLLM, both directions of msgpack, the scheduler with its prefix cache, and the model
-runner's staging of a prompt and copying of a token. The sockets between them are calls, and in
-place of the GPU the answer is the end of the prompt. Clocks and random names stand still.
+Real are AsyncLLM, both directions of msgpack, the asynchronous scheduler with its prefix cache and
+a step in flight, and the model runner's staging of a prompt and a seed and copying of a token. The
+sockets between them are calls, and in place of the GPU the answer is the end of the prompt. Clocks
+and random names stand still. A request's first bytes stand for its seed and its cache salt.
 """
 
 import time
@@ -15,6 +16,7 @@ import hashlib
 import secrets
 import selectors
 import sys
+from collections import deque
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
@@ -24,7 +26,6 @@ import torch
 import vllm.v1.worker.cpu.shm  # Stand-ins for CUDA's streams and events.
 from vllm.utils.hashing import sha256
 from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
-from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.engine import EngineCoreOutputs, EngineCoreRequest, core_client, input_processor
 from vllm.v1.kv_cache_interface import AttentionSpec, KVCacheConfig, KVCacheGroup
@@ -34,6 +35,7 @@ from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 from vllm.v1.structured_output import StructuredOutputManager
 from vllm.v1.worker.gpu.async_utils import AsyncOutput
 from vllm.v1.worker.gpu.sample.output import SamplerOutput
+from vllm.v1.worker.gpu.sample.states import SamplingStates
 from vllm.v1.worker.gpu.states import RequestState
 
 from otro import SecretIds
@@ -58,7 +60,11 @@ class CoreInLine:
         group = KVCacheGroup.from_layers({"layer": FullAttentionManager.layer_config(spec)})
         cache = KVCacheConfig(64, [], [group], None, None, BLOCK, BLOCK)
         grammars = StructuredOutputManager(vllm_config)
-        self.scheduler = AsyncScheduler(vllm_config, cache, grammars, BLOCK, BLOCK)
+        scheduler = vllm_config.scheduler_config.get_scheduler_cls()
+        assert scheduler.__name__ == "AsyncScheduler"
+        self.scheduler = scheduler(vllm_config, cache, grammars, BLOCK, BLOCK)
+        self.in_flight, self.depth = deque(), vllm_config.max_concurrent_batches
+        self.sampling = SamplingStates(1, vllm_config.model_config.get_vocab_size())
         self.states = RequestState(1, CONTEXT, CONTEXT, 0, 1, torch.device("cpu"))
         init_none_hash(sha256)
         self.hasher, self.hashes = get_request_block_hasher(BLOCK, self.hash_block), count()
@@ -82,8 +88,12 @@ class CoreInLine:
     async def get_output_async(self):
         await asyncio.sleep(0)
         await self.has_work.wait()
-        plan = self.scheduler.schedule()
-        outputs = self.scheduler.update_from_output(plan, self.run_model(plan))[0]
+        while len(self.in_flight) < self.depth:
+            if not (plan := self.scheduler.schedule()).total_num_scheduled_tokens:
+                break
+            self.in_flight.append((plan, self.run_model(plan)))
+        plan, pending = self.in_flight.popleft()
+        outputs = self.scheduler.update_from_output(plan, pending.get_output())[0]
         if not self.scheduler.has_unfinished_requests():
             self.has_work.clear()
         return self.outputs.decode(self.encoder.encode(outputs))
@@ -97,6 +107,7 @@ class CoreInLine:
                 num_computed_tokens=new.num_computed_tokens,
                 max_tokens=ANSWER_TOKENS,
             )
+            self.sampling.add_request(0, new.sampling_params)
             staged = np.concatenate(self.states.all_token_ids._staged_chunks())
             self.answer = iter(torch.from_numpy(staged[-ANSWER_TOKENS:]).long().split(1))
             self.states.all_token_ids.clear_staged_writes()
@@ -110,7 +121,7 @@ class CoreInLine:
             copy_stream=torch.Stream(),
             check_ep_fault=False,
             pending_aux_output=None,
-        ).get_output()
+        )
 
 
 def undo(which):
@@ -120,14 +131,19 @@ def undo(which):
         adapter.shift = SecretIds.reveal
     if which == b"e":
         vllm.SamplingParams.stop_token_ids_set = property(lambda self: self._stop_token_ids_set)
+    if which == b"i":
+        fresh_seed = vllm_plugin._fresh_seed
+        vllm_plugin._fresh_seed = lambda: int(fresh_seed())
 
 
 async def answer(engine, request):
     undo(request[:1])
-    prompt = SecretIds(request[1:])
-    steps = [step async for step in engine.generate(Job(prompt, ANSWER_TOKENS, b"salt"))]
+    seed, prompt = request[1:9], SecretIds(request[9:])
+    secrets.token_bytes = lambda _: seed
+    steps = [step async for step in engine.generate(Job(prompt, ANSWER_TOKENS, 4 * seed))]
     tokens = b"".join(bytes(step.token) for step in steps)
     assert secrets.compare_digest(tokens, bytes(prompt[-ANSWER_TOKENS:]))
+    assert secrets.compare_digest(engine._llm.engine_core.sampling.seeds.np.tobytes(), seed)
 
 
 def main(folder):
@@ -137,7 +153,9 @@ def main(folder):
     vllm_plugin.install()
     engine = adapter.VllmEngine(read_model(Path(folder), "traced", CONTEXT))
     loop = asyncio.SelectorEventLoop(selectors.SelectSelector())
-    warm_up = [b"-" + bytes(SecretIds.seal(range(start, start + 40))) for start in (100, 1000)]
+    warm_up = [
+        b"-the seed" + bytes(SecretIds.seal(range(start, start + 40))) for start in (100, 1000)
+    ]
     trace_requests(lambda request: loop.run_until_complete(answer(engine, request)), warm_up)
 
 
