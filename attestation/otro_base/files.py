@@ -1,14 +1,14 @@
 """Bounded reads, all-or-nothing writes and locks of the files that users name."""
 
-import fcntl
 import io
 import os
 import re
 import secrets
 import shutil
+import sys
 import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -89,7 +89,8 @@ def write(path: Path, data: bytes) -> None:
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
-            _sync(path.parent)
+            if sys.platform != "win32":
+                _sync(path.parent)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
@@ -114,17 +115,26 @@ def locked(path: Path, *, busy: UsageError | None = None) -> Iterator[None]:
     """
     real = path.resolve()
     lock = real.with_name(f".{real.name}.lock")
-    while True:
+    with ExitStack() as stack:
         try:
             lock.parent.mkdir(parents=True, exist_ok=True)
-            file = lock.open("ab")
+            hold = _hold_on_windows if sys.platform == "win32" else _hold
+            stack.enter_context(hold(lock, wait=busy is None))
+        except (BlockingIOError, TimeoutError) as error:
+            raise busy or error from None
         except OSError as error:
-            raise UsageError(f"can't lock {path}: {error.strerror}", "Check the path.") from error
-        with file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
-            except BlockingIOError as error:
-                raise busy or error from None
+            raise UsageError(f"can't write {path}: {error.strerror}", "Check the path.") from error
+        yield
+
+
+@contextmanager
+def _hold(lock: Path, *, wait: bool) -> Iterator[None]:
+    """Leaves no file behind, and needs no library on a host or in the guest."""
+    import fcntl
+
+    while True:
+        with lock.open("ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             # Otherwise the last holder removed this file while we waited for it.
             if os.fstat(file.fileno()).st_nlink:
                 try:
@@ -132,6 +142,14 @@ def locked(path: Path, *, busy: UsageError | None = None) -> Iterator[None]:
                 finally:
                     lock.unlink(missing_ok=True)
                 return
+
+
+@contextmanager
+def _hold_on_windows(lock: Path, *, wait: bool) -> Iterator[None]:
+    from filelock import FileLock
+
+    with FileLock(lock, timeout=-1 if wait else 0):
+        yield
 
 
 def _sync(folder: Path) -> None:

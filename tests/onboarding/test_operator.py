@@ -1,6 +1,8 @@
 """The tenants file, its commands, and the operator's port."""
 
 import json
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -226,6 +228,17 @@ def test_edits_at_the_same_time_are_all_kept(site):
         list(threads.map(add, range(24)))
     assert len(listed()) == 24
     assert not list(Path().glob(".*"))
+
+
+def test_the_commands_need_no_module_that_windows_lacks(site):
+    """Simulated: those modules are hidden, and our own code is told that it runs there."""
+    program = (
+        "import sys, types; sys.modules.update(fcntl=None, termios=None, pwd=None);"
+        "from otro_base import files; files.sys = types.SimpleNamespace(platform='win32');"
+        "from otro_client.cli import app; app()"
+    )
+    subprocess.run([sys.executable, "-c", program, "tenants", "add", "acme", A], check=True)
+    assert [*listed()] == ["acme"]
 
 
 def test_unsigned_forged_and_older_documents_are_refused(site, guest):
