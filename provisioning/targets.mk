@@ -1,5 +1,5 @@
 # The fleet. docs/operator.md explains these targets.
-HOST_LOCK := provisioning/otro_provisioning/ansible/roles/otro_agent/files/requirements.txt
+HOST_LOCK := provisioning/otro_provisioning/ansible/roles/otro_keeper/files/requirements.txt
 FLEET_TOOLS := .venv/deploy.stamp .venv/otro.stamp
 
 .PHONY: deploy undeploy

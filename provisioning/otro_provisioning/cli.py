@@ -1,12 +1,13 @@
 """Subcommands of `otro`. Each imports its libraries when it runs, so that `--help` is quick."""
 
-import fcntl
 import json
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import date, datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,6 +17,7 @@ from otro_base.errors import UsageError
 from otro_client.commands.options import Json
 from otro_client.commands.outcome import REFUSED, exiting_on_error
 from otro_client.commands.tenants import File, OperatorKey
+from otro_client.operator import places
 
 if TYPE_CHECKING:
     from otro_provisioning.deploy import Operator
@@ -26,8 +28,7 @@ app = typer.Typer()
 commands = typer.Typer(help="As the operator, deploy the fleet and run it.", no_args_is_help=True)
 app.add_typer(commands, name="fleet")
 
-_INVENTORY, _DIST = Path("inventory.yml"), Path("dist")
-_TENANTS, _KEY = Path("tenants.toml"), Path("operator.key")
+_INVENTORY, _DIST = places.INVENTORY, Path("dist")
 Inventory = Annotated[
     Path | None,
     typer.Option(envvar="OTRO_INVENTORY", help="Default: inventory.yml, or else the rehearsal."),
@@ -40,16 +41,19 @@ Day = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="In UTC
 
 @app.command()
 def doctor(hosts: Hosts = None, inventory: Inventory = None, as_json: Json = False) -> None:
-    """Check that each host, or without an inventory this machine, can run confidential guests."""
-    from otro_provisioning import doctor, probe
+    """Check that the hosts can run confidential guests; or else the rehearsal, or this machine."""
+    from otro_provisioning import doctor, probe, rehearsal, tcb
 
     with exiting_on_error():
-        if inventory or hosts or _INVENTORY.exists():
+        if _is_rehearsal(inventory) and rehearsal.INVENTORY.exists():
+            fleet = _fleet(inventory)
+            findings = dict.fromkeys(fleet.inventory.choose(hosts), rehearsal.examine(fleet))
+        elif inventory or hosts or _INVENTORY.exists():
             fleet = _fleet(inventory or _INVENTORY)
             findings = doctor.examine_fleet(fleet, fleet.inventory.choose(hosts))
         else:
             state = doctor.HostState.model_validate(probe.probe(Path("/"), []))
-            findings = {"this machine": doctor.examine(state, {})}
+            findings = {"this machine": [*doctor.examine(state, {}), tcb.UNKNOWN]}
     if as_json:
         typer.echo(json.dumps(doctor.as_json(findings), indent=1))
     else:
@@ -65,14 +69,17 @@ def prepare(
         bool, typer.Option("--reset-gpus", help="Reset GPUs that need it, to turn CC on.")
     ] = False,
     inventory: Inventory = None,
-    file: File = _TENANTS,
-    operator_key: OperatorKey = _KEY,
+    file: File = None,
+    operator_key: OperatorKey = None,
 ) -> None:
     """Set up TDX, the quote service, the GPUs and libvirt, and then run the doctor."""
     from otro_provisioning import maintenance
 
     with _changing(inventory or _INVENTORY) as fleet:
-        names, operator = fleet.inventory.choose(hosts), _operator(file, operator_key)
+        names, operator = (
+            fleet.inventory.choose(hosts),
+            _operator(inventory or _INVENTORY, file, operator_key),
+        )
         maintenance.prepare(fleet, operator, names, reboot=reboot, reset_gpus=reset_gpus)
 
 
@@ -85,15 +92,15 @@ def deploy(
         typer.Option("--unsafe-rehearsal-image", help="Let the fleet run an image without TDX."),
     ] = False,
     inventory: Inventory = None,
-    file: File = _TENANTS,
-    operator_key: OperatorKey = _KEY,
+    file: File = None,
+    operator_key: OperatorKey = None,
 ) -> None:
     """Bring the fleet to this release, model and inventory: a first start or a rolling upgrade."""
     from otro_provisioning import rehearsal
     from otro_provisioning.deploy import deploy
     from otro_provisioning.shipment import read_release
 
-    operator, is_local = _operator(file, operator_key), _find(inventory) == rehearsal.INVENTORY
+    operator, is_local = _operator(inventory, file, operator_key), _is_rehearsal(inventory)
     with exiting_on_error():
         is_rehearsal_image = read_release(dist).profile == "rehearsal"
         if is_local and not is_rehearsal_image:
@@ -101,7 +108,6 @@ def deploy(
             raise UsageError(f"{dist} holds an h100 image, which needs TDX hosts", remedy)
         if is_local:
             rehearsal.require_tools()
-            rehearsal.set_up(operator, replicas)
         elif replicas:
             raise UsageError("a fleet has one replica for each GPU", "Change otro_gpus instead.")
         elif is_rehearsal_image and not unsafe_rehearsal_image:
@@ -110,8 +116,11 @@ def deploy(
                 "Run `make image PROFILE=h100` or, to rehearse on the fleet, "
                 "`make deploy OPTIONS=--unsafe-rehearsal-image`.",
             )
-    with _changing(inventory) as fleet:
-        deploy(fleet, operator, shipment := _shipment(fleet, operator, dist))
+        if not is_local:
+            rehearsal.require_no_demo(operator)
+    set_up = partial(rehearsal.set_up, operator, replicas) if is_local else None
+    with _changing(inventory, set_up) as fleet:
+        deploy(fleet, operator, shipment := _shipment(fleet, operator, dist, fleet.state))
         if is_local:
             rehearsal.demonstrate(fleet, operator, shipment)
     verdict = "Deployed." if fleet.changes else "Nothing changed."
@@ -126,15 +135,27 @@ def deploy(
 def undeploy(
     hosts: Hosts = None,
     yes: Annotated[bool, typer.Option("--yes", help="Don't ask first.")] = False,
+    of_rehearsal: Annotated[
+        bool, typer.Option("--rehearsal", help="The rehearsal, even if there is an inventory.")
+    ] = False,
     inventory: Inventory = None,
-    file: File = _TENANTS,
-    operator_key: OperatorKey = _KEY,
+    file: File = None,
+    operator_key: OperatorKey = None,
 ) -> None:
     """Remove the guests, daemons and files from some hosts, after draining them, or from all."""
     from otro_provisioning import rehearsal
     from otro_provisioning.deploy import undeploy
 
-    operator, is_local = _operator(file, operator_key), _find(inventory) == rehearsal.INVENTORY
+    if of_rehearsal:
+        inventory = rehearsal.INVENTORY
+    with exiting_on_error():
+        if not inventory and _INVENTORY.exists() and rehearsal.INVENTORY.exists():
+            raise UsageError(
+                f"there is a rehearsal, and also the fleet in {_INVENTORY}",
+                "Run `make undeploy OPTIONS=--rehearsal` to remove the rehearsal, or name the "
+                f"fleet with `--inventory {_INVENTORY}`.",
+            )
+    operator, is_local = _operator(inventory, file, operator_key), _is_rehearsal(inventory)
     if is_local and not rehearsal.INVENTORY.exists():
         typer.echo("Nothing is deployed.")
         return
@@ -143,7 +164,8 @@ def undeploy(
         if not is_local and not yes:
             typer.confirm(f"Stop serving on {', '.join(names)}?", abort=True)
         undeploy(fleet, operator, names)
-        if is_local:
+    if is_local:
+        with exiting_on_error():
             rehearsal.clear(operator)
     typer.echo("Removed.")
     if len(names) < len(fleet.inventory.hosts):
@@ -151,35 +173,48 @@ def undeploy(
 
 
 @commands.command()
-def apply(
-    inventory: Inventory = None, file: File = _TENANTS, operator_key: OperatorKey = _KEY
-) -> None:
+def apply(inventory: Inventory = None, file: File = None, operator_key: OperatorKey = None) -> None:
     """Sign the tenants file, and hand it to every replica and host."""
     from otro_provisioning.deploy import apply_tenants
 
     # No lock: a revocation must not wait for an upgrade.
     with exiting_on_error():
-        apply_tenants(_fleet(inventory), _operator(file, operator_key))
+        apply_tenants(_fleet(inventory), _operator(inventory, file, operator_key))
+
+
+@commands.command()
+def pull(inventory: Inventory = None, file: File = None, operator_key: OperatorKey = None) -> None:
+    """Bring a stale or lost tenants file up to what the fleet holds, and keep your own changes."""
+    with exiting_on_error():
+        _operator(inventory, file, operator_key).supply(_fleet(inventory)).pull()
+
+
+@commands.command()
+def unlock(inventory: Inventory = None) -> None:
+    """Free the fleet from a command that died on another machine."""
+    with exiting_on_error():
+        holders = _fleet(inventory).unlock()
+    typer.echo(f"Freed it from {', '.join(sorted(holders))}." if holders else "It was not locked.")
 
 
 @commands.command()
 def announce(
-    dist: Dist = _DIST, inventory: Inventory = None, operator_key: OperatorKey = _KEY
+    dist: Dist = _DIST, inventory: Inventory = None, operator_key: OperatorKey = None
 ) -> None:
     """Print what to send tenants, so that they can approve a release before you deploy it."""
-    with exiting_on_error():
+    with exiting_on_error(), tempfile.TemporaryDirectory() as scratch:
         fleet = _fleet(inventory)
-        shipment = _shipment(fleet, _operator(_TENANTS, operator_key), dist)
+        shipment = _shipment(fleet, _operator(inventory, None, operator_key), dist, Path(scratch))
     typer.echo(shipment.note_for_tenants(fleet.inventory.settings.url))
 
 
 @commands.command()
-def status(inventory: Inventory = None, file: File = _TENANTS, as_json: Json = False) -> None:
+def status(inventory: Inventory = None, file: File = None, as_json: Json = False) -> None:
     """Attest each replica, and show its release, TCB, collateral and pool. Exits 1 on a problem."""
     from otro_provisioning import status
 
     with exiting_on_error():
-        found = status.survey(_fleet(inventory), _last_serial(file))
+        found = status.survey(_fleet(inventory), _last_serial(inventory, file))
     if as_json:
         typer.echo(json.dumps(asdict(found), indent=1, default=datetime.isoformat))
     else:
@@ -188,22 +223,24 @@ def status(inventory: Inventory = None, file: File = _TENANTS, as_json: Json = F
 
 
 @commands.command()
-def drain(host: Host, inventory: Inventory = None, operator_key: OperatorKey = _KEY) -> None:
+def drain(host: Host, inventory: Inventory = None, operator_key: OperatorKey = None) -> None:
     """Take a host's replicas out of service, and wait until their answers have ended."""
     from otro_provisioning import maintenance
 
     with _changing(inventory) as fleet:
-        maintenance.drain(fleet, _operator(_TENANTS, operator_key), *fleet.inventory.choose([host]))
+        maintenance.drain(
+            fleet, _operator(inventory, None, operator_key), *fleet.inventory.choose([host])
+        )
 
 
 @commands.command()
-def resume(host: Host, inventory: Inventory = None, operator_key: OperatorKey = _KEY) -> None:
+def resume(host: Host, inventory: Inventory = None, operator_key: OperatorKey = None) -> None:
     """Return a drained host to service."""
     from otro_provisioning import maintenance
 
     with _changing(inventory) as fleet:
         (name,) = fleet.inventory.choose([host])
-        maintenance.resume(fleet, _operator(_TENANTS, operator_key), name)
+        maintenance.resume(fleet, _operator(inventory, None, operator_key), name)
 
 
 @commands.command()
@@ -222,22 +259,22 @@ def usage(
         if first > last:
             raise UsageError("--since is after --until", "Swap them.")
         fleet = _fleet(inventory)
-        failures = usage.collect(fleet, fleet.inventory.hosts)
+        collected = usage.collect(fleet, fleet.inventory.hosts)
         usage.write_csv(usage.ledger_of(fleet), sys.stdout, first, last, daily=daily)
-        require_no_failures(failures)
+        require_no_failures({**collected.losses, **collected.failures})
 
 
 @commands.command()
 def support_bundle(
     output: Annotated[Path, typer.Option(help="The file to write.")] = Path("otro-support.tar.gz"),
     inventory: Inventory = None,
-    file: File = _TENANTS,
+    file: File = None,
 ) -> None:
     """Gather what someone needs to help you, without any tenant's name, key, usage or text."""
     from otro_provisioning.support import write_bundle
 
     with exiting_on_error():
-        members = write_bundle(_fleet(inventory), output, _last_serial(file))
+        members = write_bundle(_fleet(inventory), output, _last_serial(inventory, file))
     typer.echo(f"Wrote {output}, with {', '.join(members)}.")
 
 
@@ -247,16 +284,17 @@ def record_shape(
     output: Annotated[Path, typer.Option(help="The folder of shapes.")] = Path("images/shapes"),
     dist: Dist = _DIST,
     inventory: Inventory = None,
-    file: File = _TENANTS,
-    operator_key: OperatorKey = _KEY,
+    file: File = None,
+    operator_key: OperatorKey = None,
 ) -> None:
     """Boot a guest on a host that you trust, record its shape, and report on the whole boot."""
     from otro_provisioning.shapes import record_shape
 
-    operator = _operator(file, operator_key)
+    operator = _operator(inventory or _INVENTORY, file, operator_key)
     with _changing(inventory or _INVENTORY) as fleet:
         (name,) = fleet.inventory.choose([host])
-        path = record_shape(fleet, operator, _shipment(fleet, operator, dist), name, output)
+        shipment = _shipment(fleet, operator, dist, fleet.state)
+        path = record_shape(fleet, operator, shipment, name, output)
     typer.echo(f'Recorded. Add "{path}" to `shapes` in images/image.toml, and run `make image`.')
     typer.echo(f"Commit it with {path.with_suffix('')}/, whose ACPI tables tenants will inspect.")
 
@@ -267,6 +305,12 @@ def _find(inventory: Path | None) -> Path:
     return inventory or (_INVENTORY if _INVENTORY.exists() else rehearsal.INVENTORY)
 
 
+def _is_rehearsal(inventory: Path | None) -> bool:
+    from otro_provisioning import rehearsal
+
+    return _find(inventory).resolve() == rehearsal.INVENTORY.resolve()
+
+
 def _fleet(given: Path | None) -> "Fleet":
     from otro_provisioning import inventory, rehearsal
     from otro_provisioning.fleet import STATE, Fleet
@@ -274,37 +318,41 @@ def _fleet(given: Path | None) -> "Fleet":
     if not (path := _find(given)).exists():
         remedy = "Write one as docs/operator.md shows, or rehearse with `make deploy`."
         raise UsageError(f"there is no {given or _INVENTORY}", remedy)
-    state = rehearsal.FOLDER if path == rehearsal.INVENTORY else STATE
+    state = rehearsal.FOLDER if _is_rehearsal(given) else STATE
     return Fleet(inventory.Inventory.load(path), state)
 
 
 @contextmanager
-def _changing(inventory: Path | None) -> Iterator["Fleet"]:
-    """Two rollouts at once could drain every replica."""
-    with exiting_on_error():
-        fleet = _fleet(inventory)
-        with fleet.inventory.path.open() as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UsageError("another command is changing this fleet", "Wait for it.") from None
+def _changing(
+    inventory: Path | None, set_up: Callable[[], None] | None = None
+) -> Iterator["Fleet"]:
+    """One command at a time in this checkout, and one checkout at a time on the hosts."""
+    from otro_base import files
+
+    busy = UsageError("another command is changing this fleet", "Wait for it.")
+    with exiting_on_error(), files.locked(_find(inventory), busy=busy):
+        if set_up:
+            set_up()
+        with (fleet := _fleet(inventory)).held():
             yield fleet
 
 
-def _operator(tenants: Path, key: Path) -> "Operator":
+def _operator(inventory: Path | None, tenants: Path | None, key: Path | None) -> "Operator":
+    from otro_provisioning import rehearsal
     from otro_provisioning.deploy import Operator
 
-    return Operator(tenants, key)
+    folder = rehearsal.operator_folder() if _is_rehearsal(inventory) else Path()
+    return Operator(tenants or folder / places.TENANTS, key or folder / places.KEY)
 
 
-def _shipment(fleet: "Fleet", operator: "Operator", dist: Path) -> "Shipment":
+def _shipment(fleet: "Fleet", operator: "Operator", dist: Path, scratch: Path) -> "Shipment":
     from otro_provisioning.shipment import Shipment
 
-    return Shipment.gather(dist, fleet.inventory.settings, operator.public_key, fleet.state)
+    return Shipment.gather(dist, fleet.inventory.settings, operator.public_key, scratch)
 
 
-def _last_serial(tenants: Path) -> int | None:
+def _last_serial(inventory: Path | None, tenants: Path | None) -> int | None:
     from otro_client.operator.tenants_file import last_signed
 
-    signed = last_signed(tenants)
+    signed = last_signed(_operator(inventory, tenants, None).tenants)
     return signed.serial if signed else None

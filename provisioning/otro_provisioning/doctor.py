@@ -4,12 +4,16 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Literal, NamedTuple
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import typer
 
+from otro_attestation.policy import Policy
 from otro_base.errors import AdvisedError
 from otro_base.schema import Document
+from otro_provisioning import tcb
+from otro_provisioning.findings import Finding, check
 from otro_provisioning.fleet import Fleet
 from otro_provisioning.operator_port import OperatorPort
 
@@ -49,6 +53,7 @@ class HostState(Document):
     registration: Mapping[str, int] | None
     quote_service_error: str | None
     pccs_error: str | None
+    pccs_on_loopback: bool = False
     gpus: Mapping[str, Gpu | None]
 
 
@@ -60,16 +65,11 @@ class GuestView(NamedTuple):
     state: str
 
 
-class Finding(NamedTuple):
-    verdict: Literal["ok", "warn", "fail"]
-    component: str
-    detail: str
-    remedy: str | None = None
-
-
 def examine_fleet(fleet: Fleet, hosts: Sequence[str]) -> dict[str, list[Finding]]:
     inventory = fleet.inventory
     outcome = fleet.try_to_play("probe", {name: {} for name in hosts})
+    states = {name: HostState.model_validate_json(text) for name, text in outcome.answers.items()}
+    policy = Policy.load(path) if (path := inventory.settings.policy) else Policy()
     findings = {}
     for name in hosts:
         if name in outcome.failures:
@@ -77,11 +77,15 @@ def examine_fleet(fleet: Fleet, hosts: Sequence[str]) -> dict[str, list[Finding]
             findings[name] = [Finding("fail", "Access", outcome.failures[name], remedy)]
             continue
         host = inventory.hosts[name]
-        guests = {r.gpu: _ask(r.operator_url) for r in inventory.replicas if r.host_name == name}
+        replicas = [replica for replica in inventory.replicas if replica.host_name == name]
+        guests = {replica.gpu: _ask(replica.operator_url) for replica in replicas}
         needed = inventory.settings.shapes[host.shape].memory_gib * len(host.gpus)
-        findings[name] = examine(
-            HostState.model_validate_json(outcome.answers[name]), guests, needed
+        findings[name] = examine(states[name], guests, needed)
+        findings[name].append(
+            tcb.examine([r.tenant_url for r in replicas if guests[r.gpu]], policy)
         )
+        others = [state for other, state in states.items() if other != name]
+        findings[name] += _shared_pccs(states[name], others, inventory.settings.pccs_url)
     return findings
 
 
@@ -92,7 +96,7 @@ def examine(
     if memory_gib:
         detail = f"the guests need {memory_gib} of {host.memory_gib} GiB"
         remedy = "Choose a smaller otro_shape, or list fewer GPUs."
-        findings.append(_check(memory_gib < host.memory_gib, "Memory", detail, detail, remedy))
+        findings.append(check(memory_gib < host.memory_gib, "Memory", detail, detail, remedy))
     if not host.gpus:
         findings.append(Finding("fail", "GPU", "there is no NVIDIA GPU", "Fit an H100 or H200."))
     for address, gpu in host.gpus.items():
@@ -120,10 +124,6 @@ def as_json(findings: Mapping[str, Sequence[Finding]]) -> dict[str, object]:
     return {"version": 1, "hosts": hosts}
 
 
-def _check(holds: object, component: str, good: str, bad: str, remedy: str) -> Finding:
-    return Finding("ok", component, good) if holds else Finding("fail", component, bad, remedy)
-
-
 def _bios(host: HostState) -> Iterator[Finding]:
     settings = {
         "tme": "enable Memory Encryption (TME) and TME-MT",
@@ -139,14 +139,14 @@ def _bios(host: HostState) -> Iterator[Finding]:
         yield Finding("fail", "BIOS", "the CPU's registers can't be read", remedy)
     else:
         remedy = f"In the BIOS, {'; '.join(wrong)}. If there is no such setting, update the BIOS."
-        yield _check(host.kvm_tdx or not wrong, "BIOS", "TDX is on", "TDX is off", remedy)
+        yield check(host.kvm_tdx or not wrong, "BIOS", "TDX is on", "TDX is off", remedy)
     remedy = "In the BIOS, enable SGX, whose enclaves sign the quotes."
-    yield _check(host.sgx, "SGX", "on", "there is no /dev/sgx_provision", remedy)
+    yield check(host.sgx, "SGX", "on", "there is no /dev/sgx_provision", remedy)
 
 
 def _kernel(host: HostState) -> Iterator[Finding]:
     missing = " ".join(option for option in KERNEL_OPTIONS if option not in host.command_line)
-    yield _check(not missing, "Kernel", "has its options", f"it booted without {missing}", _REBOOT)
+    yield check(not missing, "Kernel", "has its options", f"it booted without {missing}", _REBOOT)
 
     errors = [line for line in host.tdx_log if re.search("failed|upgrade|not loaded", line)]
     versions = [line for line in host.tdx_log if "version" in line]
@@ -156,7 +156,7 @@ def _kernel(host: HostState) -> Iterator[Finding]:
     else:
         good = versions[-1] if versions else "initialised"
         remedy = "Correct what fails above. The host needs Linux 6.16 or newer."
-        yield _check(host.kvm_tdx, "TDX module", good, "KVM has not started it", remedy)
+        yield check(host.kvm_tdx, "TDX module", good, "KVM has not started it", remedy)
 
     if not host.iommu:
         remedy = "In the BIOS, enable VT-d, and boot with intel_iommu=on."
@@ -165,16 +165,16 @@ def _kernel(host: HostState) -> Iterator[Finding]:
         yield Finding("ok", "IOMMU", "on, with iommufd")
     else:
         good, bad = "on, with VFIO's type 1 container", "vfio_iommu_type1 is not loaded"
-        yield _check(host.vfio_type1, "IOMMU", good, bad, _PREPARE)
+        yield check(host.vfio_type1, "IOMMU", good, bad, _PREPARE)
 
     bad = "it is not running, or offers no TDX guests"
     remedy = f"Correct what fails above. {_PREPARE} TDX needs libvirt 11.6 and QEMU 10.1."
-    yield _check(host.libvirt_tdx, "libvirt", "offers TDX guests", bad, remedy)
+    yield check(host.libvirt_tdx, "libvirt", "offers TDX guests", bad, remedy)
 
 
 def _quotes(host: HostState, guests: Mapping[str, GuestView | None]) -> Iterator[Finding]:
     status = host.registration or {"done": 0, "error": 0}
-    yield _check(
+    yield check(
         status["done"] and not status["error"],
         "Registration",
         "the platform is registered with Intel",
@@ -187,9 +187,23 @@ def _quotes(host: HostState, guests: Mapping[str, GuestView | None]) -> Iterator
     if not error and any(guest and guest.state == "no_evidence" for guest in guests.values()):
         error = "it listens, but a guest gets no quote"
     remedy = f"{_PREPARE} If this remains, read `journalctl -u qgsd`, and restart qgsd."
-    yield _check(not error, "Quote service", "listens", str(error), remedy)
-    remedy = f"Check that the PCCS runs, and otro_pccs_url and otro_pccs_ca. {_PREPARE}"
-    yield _check(not host.pccs_error, "PCCS", "answers", str(host.pccs_error), remedy)
+    yield check(not error, "Quote service", "listens", str(error), remedy)
+    remedy = f"Check otro_pccs_url, otro_pccs_ca, and that the PCCS listens there. {_PREPARE}"
+    yield check(not host.pccs_error, "PCCS", "answers", str(host.pccs_error), remedy)
+
+
+def _shared_pccs(host: HostState, others: Sequence[HostState], url: str | None) -> list[Finding]:
+    """Each host may have a PCCS of its own, under a name for loopback."""
+    is_own = re.fullmatch(r"localhost|127\.[\d.]+|::1", urlsplit(url or "").hostname or "")
+    if not host.pccs_on_loopback or (is_own and not any(other.pccs_error for other in others)):
+        return []
+    remedy = (
+        'Set "hosts" to 0.0.0.0 in /opt/intel/sgx-dcap-pccs/config/default.json, restart pccs, and '
+        "give otro_pccs_url this host's address."
+    )
+    return [
+        Finding("warn", "PCCS", "it listens only on loopback, so no other host reaches it", remedy)
+    ]
 
 
 def _gpu(address: str, gpu: Gpu | None, guest: GuestView | None) -> Iterator[Finding]:
@@ -197,7 +211,7 @@ def _gpu(address: str, gpu: Gpu | None, guest: GuestView | None) -> Iterator[Fin
         remedy = "Correct otro_gpus. `lspci -D -d 10de:` lists the GPUs."
         yield Finding("fail", "GPU", f"there is no H100 or H200 at {address}", remedy)
         return
-    yield _check(
+    yield check(
         gpu.driver == "vfio-pci",
         "GPU driver",
         f"{address} is bound to vfio-pci",
@@ -208,7 +222,7 @@ def _gpu(address: str, gpu: Gpu | None, guest: GuestView | None) -> Iterator[Fin
     if gpu.ppcie == "on":
         yield Finding("fail", "GPU mode", f"{address} is in multi-GPU (PPCIe) mode", _RESET)
     elif cc:
-        yield _check(
+        yield check(
             cc == "on", "GPU mode", f"{address} has CC on", f"{address} has CC {cc}", _RESET
         )
     elif gpu.in_use:

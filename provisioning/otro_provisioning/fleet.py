@@ -2,8 +2,10 @@
 
 import asyncio
 import csv
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import socket
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ import typer
 
 from otro_attestation.checklist import Checklist
 from otro_attestation.verify import Verified
-from otro_base.errors import RefusedError, UnavailableError
+from otro_base.errors import RefusedError, ToolError, UsageError
 from otro_base.reasons import Reason
 from otro_client.session.handshake import verify_service
 from otro_client.session.profile import Profile
@@ -38,6 +40,31 @@ class Fleet:
     # Where this fleet's own files go, on the operator's machine.
     state: Path = STATE
     changes: int = 0
+    # This command's name on the hosts while it changes the fleet, and those that have granted it.
+    _holder: str = ""
+    _held: set[str] = field(default_factory=set)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps other machines from changing the fleet, since two rollouts could drain all of it.
+
+        The name is the same each time, so the checkout of a command that died may carry on.
+        """
+        self._holder = f"{socket.gethostname()}:{self.inventory.path.resolve()}"
+        try:
+            self.try_to_call(dict.fromkeys(self.inventory.hosts, Request()))
+            yield
+        finally:
+            self.exchange(dict.fromkeys(self._held, Request(unlock=True)), self._holder)
+            self._holder, self._held = "", set()
+
+    def unlock(self) -> set[str]:
+        """Returns who held the hosts."""
+        replies, failures = self.try_to_call(dict.fromkeys(self.inventory.hosts, Request()))
+        holders = {h: r.report.holder for h, r in replies.items() if r.report and r.report.holder}
+        self.call(dict.fromkeys(holders, Request(unlock=True)))
+        playbooks.require_no_failures(failures)
+        return set(holders.values())
 
     def play(self, playbook: str, inputs: Mapping[str, Mapping[str, Any]]) -> None:
         """Adds each host's settings to its input, and reports what changed."""
@@ -63,14 +90,34 @@ class Fleet:
         self, requests: Mapping[str, Request]
     ) -> tuple[dict[str, Reply], Mapping[str, str]]:
         """The replies, and why the other hosts gave none."""
-        inputs = {host: {"request": r.model_dump_json()} for host, r in requests.items()}
+        replies, failures = self.exchange(requests, self._holder)
+        if self._holder:
+            holders = {host: reply.report.holder for host, reply in replies.items() if reply.report}
+            self._held |= {host for host, holder in holders.items() if holder == self._holder}
+            if others := set(holders.values()) - {self._holder}:
+                raise UsageError(
+                    f"another command is changing this fleet, from {', '.join(sorted(others))}",
+                    "Wait for it. If you are sure that it has died, run `otro fleet unlock`.",
+                )
+        return replies, failures
+
+    def exchange(
+        self, requests: Mapping[str, Request], holder: str
+    ) -> tuple[dict[str, Reply], Mapping[str, str]]:
+        inputs = {host: {"request": r.to_json(), "holder": holder} for host, r in requests.items()}
         outcome = self.try_to_play("call", inputs)
         replies = {host: Reply.model_validate_json(text) for host, text in outcome.answers.items()}
         return replies, outcome.failures
 
-    def machines(self, hosts: Iterable[str]) -> dict[str, Machine]:
+    def ask(self, hosts: Iterable[str]) -> dict[str, Reply]:
+        """Raises unless each can tell what it runs."""
         replies = self.call(dict.fromkeys(hosts, Request()))
-        return {name: m for reply in replies.values() for name, m in reply.machines.items()}
+        faults = {host: fault for host, r in replies.items() if (fault := r.fault("libvirt"))}
+        playbooks.require_no_failures(faults)
+        return replies
+
+    def machines(self, hosts: Iterable[str]) -> dict[str, Machine]:
+        return {name: m for reply in self.ask(hosts).values() for name, m in reply.machines.items()}
 
     def profile(self, revision: Revision, url: str | None = None) -> Profile:
         """That of a tenant who has pinned this revision's release and model."""
@@ -104,7 +151,7 @@ class Fleet:
             response = httpx.get(url, timeout=10, trust_env=False).raise_for_status()
         except httpx.HTTPError as error:
             remedy = "Check that this machine can reach that port, and run `make deploy`."
-            raise UnavailableError(f"the balancer at {url} fails: {error}", remedy) from error
+            raise ToolError(f"the balancer at {url} fails: {error}", remedy) from error
         return {
             row["svname"]: row["status"].startswith("UP")
             for row in csv.DictReader(response.text.splitlines())

@@ -4,20 +4,25 @@ import io
 import os
 import sys
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import otro_attestation
 import otro_base
 import otro_protocol
 from otro_attestation.collateral.cache import Cache
 from otro_base import files
-from otro_base.errors import UsageError
+from otro_base.errors import ToolError, UsageError
+from otro_client.commands.progress import progress
 from otro_provisioning.fleet import Fleet
-from otro_provisioning.host.messages import KeeperSettings, Vendors
-from otro_provisioning.shipment import Shipment
+from otro_provisioning.host import store
+from otro_provisioning.host.messages import KeeperSettings, Request, Revision, Vendors
+from otro_provisioning.shipment import Item, Shipment
 
 _HERE = Path(__file__).parent
+# For the ledger, the collateral and the consoles.
+_SPARE_BYTES = 256 << 20
 
 
 def prepare(
@@ -32,17 +37,18 @@ def prepare(
     if confidential and not settings.pccs_url:
         remedy = "The quote service gets its certificates there. docs/operator.md explains it."
         raise UsageError(f"{fleet.inventory.path} has no otro_pccs_url", remedy)
-    files.write(agent := fleet.state / "agent.zip", _agent())
+    files.write(archive := fleet.state / "keeper.zip", _keeper_archive())
     values = {
         "confidential": confidential,
         "reboot": reboot,
         "reset_gpus": reset_gpus,
         "pccs_url": (settings.pccs_url or "").partition("/sgx/")[0].rstrip("/"),
         "pccs_ca": files.read_text(settings.pccs_ca, 1 << 16) if settings.pccs_ca else "",
-        "agent": agent.absolute(),
+        "keeper_archive": archive.absolute(),
         "python": sys.executable,
     }
-    fleet.play("prepare", dict.fromkeys(hosts, values))
+    with progress(f"Preparing {', '.join(hosts)}"):
+        fleet.play("prepare", dict.fromkeys(hosts, values))
 
 
 def ship(fleet: Fleet, hosts: Sequence[str], shipment: Shipment, tenants: Path) -> None:
@@ -62,12 +68,45 @@ def ship(fleet: Fleet, hosts: Sequence[str], shipment: Shipment, tenants: Path) 
         boot_seconds=inventory.settings.boot_seconds,
         vendors=None if shipment.is_rehearsal or inventory.settings.offline else vendors,
     )
-    values = {
-        "files": [vars(item) for item in shipment.items.values()],
-        "supplies": supplies(fleet, tenants),
-        "keeper": keeper.to_bytes().decode(),
-    }
-    fleet.play("ship", dict.fromkeys(hosts, values))
+    _fill_stores(fleet, hosts, list(shipment.items.values()))
+    values = {"supplies": supplies(fleet, tenants), "keeper": keeper.to_bytes().decode()}
+    with progress("Shipping the tenants, and running the keepers"):
+        fleet.play("ship", dict.fromkeys(hosts, values))
+
+
+def _fill_stores(fleet: Fleet, hosts: Sequence[str], items: Sequence[Item]) -> None:
+    """Ships each file that a host lacks, or holds damaged."""
+    request, lacking = Request(check_store=tuple(item.stored for item in items)), {}
+    with progress("Checking the files that the hosts hold"):
+        for host, reply in fleet.call(dict.fromkeys(hosts, request)).items():
+            assert reply.report
+            lacking[host] = [item for item in items if item.stored not in reply.report.intact]
+            sizes = [item.size for item in lacking[host]]
+            # Ansible keeps a draft of each file until it is whole.
+            needed = sum(sizes) + max(sizes, default=0) + _SPARE_BYTES
+            if sizes and needed > (free := reply.report.free_bytes):
+                folder = fleet.inventory.hosts[host].folder
+                detail = f"{host} needs {_gb(needed)} in {folder}, and has {_gb(free)} free"
+                raise ToolError(detail, "Free some space. No guest was touched.")
+    wanted = [item for item in items if any(item in own for own in lacking.values())]
+    if not wanted:
+        return
+    with progress(f"Checking {_gb(sum(item.size for item in wanted))} before it is shipped"):
+        for item in wanted:
+            if item.is_checkable and not store.is_intact(item.source, item.stored):
+                raise UsageError(f"{item.source} is damaged", item.remedy)
+    # The model goes alone, since it takes most of the time.
+    for title, is_model in (("the release", False), ("the model", True)):
+        chosen = {h: [i for i in own if i.is_model == is_model] for h, own in lacking.items()}
+        inputs = {h: {"files": [vars(item) for item in own]} for h, own in chosen.items() if own}
+        if inputs:
+            size = max(sum(item.size for item in own) for own in chosen.values())
+            with progress(f"Shipping {title}, {_gb(size)}, to {', '.join(inputs)}"):
+                fleet.play("store", inputs)
+
+
+def _gb(size: int) -> str:
+    return f"{size / 1e9:.2f} GB"
 
 
 def supplies(fleet: Fleet, tenants: Path) -> list[dict[str, object]]:
@@ -82,23 +121,23 @@ def supplies(fleet: Fleet, tenants: Path) -> list[dict[str, object]]:
     return [{"name": name, "source": path.absolute()} for name, path in sources.items()]
 
 
-def balance(fleet: Fleet) -> None:
-    fleet.play("balance", {name: {"servers": servers(fleet)} for name in fleet.inventory.balancers})
+def balance(fleet: Fleet, serving: Iterable[Revision] = ()) -> None:
+    values = {"servers": servers(fleet, serving)}
+    fleet.play("balance", dict.fromkeys(fleet.inventory.balancers, values))
 
 
-def servers(fleet: Fleet) -> list[dict[str, object]]:
+def servers(fleet: Fleet, serving: Iterable[Revision] = ()) -> list[dict[str, object]]:
+    """A replica that serves is where it is, until a rollout moves it to where it belongs."""
+    urls = {r.name: (r.tenant_url, r.operator_url) for r in fleet.inventory.replicas}
+    urls |= {r.replica: (r.tenant_url, r.operator_url) for r in serving}
     return [
-        {
-            "name": replica.name,
-            "address": f"{replica.host.address}:{replica.tenant_port}",
-            "check_port": replica.operator_port,
-        }
-        for replica in fleet.inventory.replicas
+        {"name": name, "address": urlsplit(tenants).netloc, "check_port": urlsplit(operator).port}
+        for name, (tenants, operator) in urls.items()
     ]
 
 
-def _agent() -> bytes:
-    """The hosts' code as a program for Python. The same source gives the same bytes."""
+def _keeper_archive() -> bytes:
+    """The keeper's code as a program for Python. The same source gives the same bytes."""
     shared = [Path(package.__path__[0]) for package in (otro_base, otro_protocol, otro_attestation)]
     own = [_HERE / name for name in ("__init__.py", "ledger.py", "operator_port.py")]
     sources = {p.relative_to(folder.parent): p for folder in shared for p in folder.rglob("*.py")}

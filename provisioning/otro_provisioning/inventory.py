@@ -1,13 +1,22 @@
-"""The fleet, as Ansible's inventory describes it. docs/operator.md explains each setting."""
+"""The fleet, as Ansible's inventory describes it. docs/inventory.md explains each setting."""
 
+import difflib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, StrictInt, StringConstraints, ValidationError
+from pydantic import (
+    BeforeValidator,
+    Field,
+    StrictInt,
+    StringConstraints,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from otro_base.errors import UsageError
 from otro_base.schema import Document, Name, describe
@@ -17,7 +26,7 @@ from otro_provisioning import playbooks
 HOSTS, BALANCERS = "otro_hosts", "otro_balancers"
 MAX_HOSTS = 256
 
-_REMEDY = "Correct the inventory. docs/operator.md lists its settings."
+_REMEDY = "Correct the inventory. docs/inventory.md lists its settings."
 _HOST_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 
 D = TypeVar("D", bound=Document)
@@ -38,27 +47,60 @@ def _ipv4(value: object) -> str:
         raise ValueError("expected an IPv4 address") from None
 
 
+def _expected(words: str) -> WrapValidator:
+    """Says what is wanted in words, in place of a pattern."""
+
+    def validate(value: object, check: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return check(value.strip() if isinstance(value, str) else value)
+        except ValidationError:
+            raise ValueError(f"expected {words}") from None
+
+    return WrapValidator(validate)
+
+
 Address = Annotated[str, BeforeValidator(_ipv4)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Seconds = Annotated[int, Field(ge=0, le=86400)]
-Url = Annotated[str, StringConstraints(pattern=r"^https?://[A-Za-z0-9._:/~-]+$")]
-ShapeName = Annotated[str, StringConstraints(pattern=f"^{_HOST_NAME}$")]
+Url = Annotated[
+    str,
+    StringConstraints(pattern=r"^https?://[A-Za-z0-9._:/~-]+$"),
+    _expected("an address that begins with https:// or http://"),
+]
+ShapeName = Annotated[
+    str,
+    StringConstraints(pattern=f"^{_HOST_NAME}$"),
+    _expected("a name of letters, digits, dots, - and _"),
+]
+MachineType = Annotated[
+    str,
+    StringConstraints(pattern=r"^(q35|pc-q35-[a-z0-9.-]+)$"),
+    _expected("a version of q35, such as pc-q35-10.1"),
+]
+TenantUrl = Annotated[
+    str,
+    StringConstraints(pattern=r"^https://[A-Za-z0-9.-]+(:[0-9]{1,5})?/?$"),
+    _expected("https:// and a host with no path, such as https://llm.example.com:8443"),
+]
+Folder = Annotated[
+    str,
+    StringConstraints(pattern=r"^(/[\w.+-]+)+$"),
+    _expected("a path without spaces, such as /var/lib/otro"),
+]
 
 
 class VmShape(Document):
     memory_gib: Annotated[StrictInt, Field(ge=3, le=4096)]
     vcpus: Annotated[StrictInt, Field(ge=1, le=255)]
     # A version, so that an update of QEMU leaves the ACPI tables as they were recorded.
-    machine: Annotated[str, StringConstraints(pattern=r"^(q35|pc-q35-[a-z0-9.-]+)$")] = (
-        "pc-q35-10.1"
-    )
+    machine: MachineType = "pc-q35-10.1"
 
 
 class Settings(Document):
     """The same for every host. Paths are relative to the working directory."""
 
-    url: Annotated[str, StringConstraints(pattern=r"^https://[A-Za-z0-9.-]+(:[0-9]{1,5})?/?$")]
-    model_name: Name
+    url: TenantUrl
+    model_name: Annotated[Name, _expected("a name without spaces, such as Qwen3-8B")]
     model_volume: Path = Path("dist/model.img")
     context_length: Annotated[StrictInt, Field(ge=2, lt=2**31)] | None = None
     tokenizer: TokenizerBudget | None = TokenizerBudget()
@@ -77,7 +119,7 @@ class Settings(Document):
 
 class Host(Document):
     address: Address
-    folder: Annotated[str, StringConstraints(pattern=r"^(/[\w.+-]+)+$")] = "/var/lib/otro"
+    folder: Folder = "/var/lib/otro"
     # If false, nothing is installed, and the daemons run from this Python without systemd.
     managed: bool = True
 
@@ -86,9 +128,7 @@ class Host(Document):
     ] = ()
     shape: ShapeName = "h100-128g"
     first_port: Annotated[int, Field(ge=1024, le=65000)] = 20000
-    libvirt: Annotated[str, StringConstraints(pattern=r"^qemu:///(system|session)$")] = (
-        "qemu:///system"
-    )
+    libvirt: Literal["qemu:///system", "qemu:///session"] = "qemu:///system"
 
     listen: Address = "0.0.0.0"
     port: Port = 8443
@@ -152,7 +192,7 @@ class Inventory:
             if not re.fullmatch(_HOST_NAME, name):
                 raise UsageError(f"{path}: {name!r} is not a host name", _REMEDY)
             variables = listing["_meta"]["hostvars"].get(name, {})
-            own = {k.removeprefix("otro_"): v for k, v in variables.items() if k[:5] == "otro_"}
+            own = _own_variables(variables, f"{path}: {name}")
             own.setdefault("address", variables.get("ansible_host", name))
             shared = {key: own.pop(key) for key in Settings.model_fields if key in own}
             machines[name] = _validate(Host, own, f"{path}: {name}")
@@ -200,6 +240,22 @@ def _members(listing: Mapping[str, Any], group: str) -> list[str]:
     entry = listing.get(group, {})
     nested = (name for child in entry.get("children", ()) for name in _members(listing, child))
     return list(dict.fromkeys([*entry.get("hosts", ()), *nested]))
+
+
+def _own_variables(variables: Mapping[str, Any], subject: str) -> dict[str, Any]:
+    """Without their prefix. Hyphens and capitals don't matter, and a near miss is an error."""
+    own: dict[str, Any] = {}
+    known = [f"otro_{setting}" for setting in (*Settings.model_fields, *Host.model_fields)]
+    for written, value in variables.items():
+        key = re.sub(r"[\W_]+", "_", written.lower()).strip("_")
+        if key.startswith("otro_"):
+            if own.setdefault(key.removeprefix("otro_"), value) != value:
+                raise UsageError(
+                    f"{subject}: {key} is spelled in two ways, with two values", _REMEDY
+                )
+        elif meant := difflib.get_close_matches(key, known, 1, cutoff=0.88):
+            raise UsageError(f"{subject}: {written} is no setting", f"Did you mean {meant[0]}?")
+    return own
 
 
 def _validate(kind: type[D], values: Mapping[str, Any], subject: str) -> D:

@@ -14,7 +14,6 @@ def prepare(
     fleet: Fleet, operator: Operator, names: Sequence[str], *, reboot: bool, reset_gpus: bool
 ) -> None:
     """What disturbs a host is done only where the doctor finds a fault, and one host at a time."""
-    step(f"Preparing {', '.join(names)}")
     hosts.prepare(fleet, names, confidential=True)
     findings = doctor.examine_fleet(fleet, names)
     for name in names:
@@ -51,4 +50,9 @@ def resume(fleet: Fleet, operator: Operator, host: str) -> None:
 
 
 def _admitted(fleet: Fleet, host: str) -> list[Revision]:
-    return [m.record.current for m in fleet.machines([host]).values() if m.record.is_admitted]
+    reply = fleet.ask([host])[host]
+    if damaged := [name for name in reply.may_serve if name not in reply.machines]:
+        raise UnavailableError(
+            f"the record of {', '.join(damaged)} is damaged", "Run `make deploy`."
+        )
+    return [m.record.current for m in reply.machines.values() if m.record.is_admitted]

@@ -9,6 +9,7 @@ import re
 import socket
 import subprocess
 import sys
+import urllib.parse
 import urllib.request
 from collections.abc import Sequence
 from contextlib import suppress
@@ -53,6 +54,7 @@ def probe(root: Path, gpus: Sequence[str]) -> dict[str, Any]:
         "registration": _registration(root),
         "quote_service_error": _quote_service_error(root),
         "pccs_error": _pccs_error(root),
+        "pccs_on_loopback": _pccs_on_loopback(root),
         "gpus": {gpu: _gpu(root, gpu) if gpu in found else None for gpu in gpus or found},
     }
 
@@ -82,15 +84,33 @@ def _quote_service_error(root: Path) -> str | None:
     return None
 
 
-def _pccs_error(root: Path) -> str | None:
+def _pccs_url(root: Path) -> str | None:
     settings = _text(root / "etc/sgx_default_qcnl.conf")
-    if not (url := re.search(r'^[\s,{]*"pccs_url": *"(https?://[^"]+)"', settings, re.MULTILINE)):
+    url = re.search(r'^[\s,{]*"pccs_url": *"(https?://[^"]+)"', settings, re.MULTILINE)
+    return url[1] if url else None
+
+
+def _pccs_error(root: Path) -> str | None:
+    if not (url := _pccs_url(root)):
         return "/etc/sgx_default_qcnl.conf names no PCCS"
     try:
-        urllib.request.urlopen(f"{url[1]}rootcacrl", timeout=20).close()
+        urllib.request.urlopen(f"{url}rootcacrl", timeout=20).close()
     except (OSError, ValueError) as error:
-        return f"{url[1]}: {error}"
+        return f"{url}: {error}"
     return None
+
+
+def _pccs_on_loopback(root: Path) -> bool:
+    """Whether this host listens on the PCCS's port, but for itself alone."""
+    try:
+        port = urllib.parse.urlsplit(_pccs_url(root) or "").port or 443
+    except ValueError:
+        return False
+    sockets = f"{_text(root / 'proc/net/tcp')}\n{_text(root / 'proc/net/tcp6')}"
+    # An address is in hex, with each four bytes reversed. The state 0A is listening.
+    addresses = re.findall(rf": (\w+):{port:04X} \w+:\w+ 0A ", sockets)
+    loopback = re.compile(r"(0{16}FFFF0000)?\w{6}7F|0{24}01000000")
+    return bool(addresses) and all(map(loopback.fullmatch, addresses))
 
 
 def _gpu(root: Path, address: str) -> dict[str, Any]:

@@ -14,18 +14,21 @@ from huggingface_hub import snapshot_download
 
 from otro_attestation.checklist import Checklist
 from otro_base import files, keys
-from otro_base.errors import UnavailableError, UsageError
+from otro_base.errors import AdvisedError, ToolError, UsageError
 from otro_client import Transport
 from otro_client.chat import show_answer
-from otro_client.operator import tenants_file
+from otro_client.commands.progress import progress
+from otro_client.operator import places, tenants_file
 from otro_client.session.handshake import onboard
 from otro_client.session.profile import ensure_key
+from otro_provisioning import status
 from otro_provisioning.deploy import Operator
-from otro_provisioning.fleet import STATE, Fleet, step
+from otro_provisioning.findings import Finding
+from otro_provisioning.fleet import Fleet, step
 from otro_provisioning.inventory import BALANCERS, HOSTS
 from otro_provisioning.shipment import Shipment
 
-FOLDER = STATE / "rehearsal"
+FOLDER = places.REHEARSAL
 INVENTORY = FOLDER / "inventory.json"
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -48,28 +51,36 @@ def require_tools() -> None:
     result = subprocess.run(["virsh", "-c", libvirt(), "uri"], capture_output=True, text=True)
     if result.returncode:
         remedy = "Run `systemctl start libvirtd` or, without systemd, `virtlogd -d && libvirtd -d`."
-        raise UsageError(f"libvirt does not answer: {result.stderr.strip()}", remedy)
+        raise ToolError(f"libvirt does not answer: {result.stderr.strip()}", remedy)
+
+
+def operator_folder() -> Path:
+    """Where its tenants and its key are."""
+    is_shared = INVENTORY.exists() and places.KEY.exists() and not places.rehearsal_has_its_own()
+    return Path() if is_shared else FOLDER
 
 
 def set_up(operator: Operator, replicas: int | None) -> None:
     """Writes what is missing. The inventory may be edited, so only `replicas` changes it later."""
     if not (FOLDER / "model.img").exists():
-        step("Generating a tiny model, since emulation is too slow for a real one")
-        _pack_model(FOLDER / "model.img")
+        with progress("Generating a tiny model, since emulation is too slow for a real one"):
+            _pack_model(FOLDER / "model.img")
+    if not operator.key_file.exists() and not operator.signed_tenants.exists():
+        keys.create(operator.key_file)
+    if not operator.tenants.exists() and not operator.signed_tenants.exists():
+        given = places.TENANTS
+        text = files.read(given) if given.exists() else tenants_file.TEMPLATE.encode()
+        files.create(operator.tenants, text)
+    if operator.tenants == FOLDER / places.TENANTS and not _PROFILE.exists():
+        entry = {"keys": [f"ed25519:{keys.public(ensure_key(_PROFILE))}"]}
+        tenants_file.edit(operator.tenants, lambda table, _: table.setdefault(_TENANT, entry))
+
     if not INVENTORY.exists():
         files.write(INVENTORY, json.dumps(_inventory(), indent=1).encode())
     if replicas:
         inventory = json.loads(files.read(INVENTORY))
         inventory[HOSTS]["hosts"]["local"]["otro_gpus"] = _slots(replicas)
         files.write(INVENTORY, json.dumps(inventory, indent=1).encode())
-
-    if not operator.key_file.exists() and not operator.signed_tenants.exists():
-        keys.create(operator.key_file)
-    if not operator.tenants.exists():
-        files.create(operator.tenants, tenants_file.TEMPLATE.encode())
-    if not _PROFILE.exists():
-        entry = {"keys": [f"ed25519:{keys.public(ensure_key(_PROFILE))}"]}
-        tenants_file.edit(operator.tenants, lambda table, _: table.setdefault(_TENANT, entry))
 
 
 def demonstrate(fleet: Fleet, operator: Operator, shipment: Shipment) -> None:
@@ -84,15 +95,40 @@ def demonstrate(fleet: Fleet, operator: Operator, shipment: Shipment) -> None:
         show_answer(client, [{"role": "user", "content": "Name four colours."}], max_tokens=4)
 
 
-def clear(operator: Operator) -> None:
-    """The operator's key and own tenants stay."""
+def examine(fleet: Fleet) -> list[Finding]:
+    """What `otro doctor` says of a rehearsal, which needs none of a real host's hardware."""
+    remedy = "To check real hosts, write inventory.yml."
+    findings = [Finding("warn", "Rehearsal", "it is SIMULATED, and not confidential", remedy)]
+    try:
+        require_tools()
+        findings.append(Finding("ok", "Tools", "libvirt answers, and all are installed"))
+    except AdvisedError as error:
+        findings.append(Finding("fail", "Tools", error.detail, error.remedy))
+    found = status.survey(fleet, None, compare_tenants=False)
+    ready = (replica for replica in found.replicas if replica.state == "ready" and replica.attested)
+    findings += [Finding("ok", "Replica", f"{replica.name} serves") for replica in ready]
+    remedy = "See `otro fleet status`, and run `make deploy`."
+    return findings + [Finding("fail", "Fleet", problem, remedy) for problem in found.problems]
+
+
+def require_no_demo(operator: Operator) -> None:
+    """Release 0.1.0 put the rehearsal's tenant into the operator's own file."""
     if _is_admitted(operator):
+        detail = f"{operator.tenants} admits '{_TENANT}', the rehearsal's tenant"
+        raise UsageError(detail, f"Run `otro tenants revoke {_TENANT}`.")
+
+
+def clear(operator: Operator) -> None:
+    """Files outside its folder stay, but for its tenant."""
+    if FOLDER not in operator.tenants.parents and _is_admitted(operator):
         tenants_file.edit(operator.tenants, lambda table, _: table.pop(_TENANT))
     shutil.rmtree(FOLDER)
 
 
 def _is_admitted(operator: Operator) -> bool:
-    tenant = tenants_file.load(operator.tenants).get(_TENANT) if operator.tenants.exists() else None
+    if not (_PROFILE.exists() and operator.tenants.exists()):
+        return False
+    tenant = tenants_file.load(operator.tenants).get(_TENANT)
     return bool(tenant and keys.public(ensure_key(_PROFILE)) in tenant.keys)
 
 
@@ -140,7 +176,7 @@ def _pack_model(volume: Path) -> None:
         tokenizer = snapshot_download(TOKENIZER, allow_patterns=["tokenizer*.json"])
     except (OSError, httpx.HTTPError) as error:
         remedy = "Check that this machine reaches the Hugging Face Hub."
-        raise UnavailableError(f"can't fetch the tokenizer of {TOKENIZER}", remedy) from error
+        raise ToolError(f"can't fetch the tokenizer of {TOKENIZER}", remedy) from error
     with tempfile.TemporaryDirectory() as folder:
         model = write_tiny_model(Path(folder, "model"), Path(tokenizer))
         command = [
@@ -153,4 +189,4 @@ def _pack_model(volume: Path) -> None:
         ]
         result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     if result.returncode:
-        raise UsageError("can't pack the rehearsal's model", result.stderr.strip())
+        raise ToolError("can't pack the rehearsal's model", result.stderr.strip())

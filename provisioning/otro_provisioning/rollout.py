@@ -1,19 +1,22 @@
 """Brings replicas to new revisions without losing a request, or puts them back.
 
-A guest gets its tenants, and with them traffic, only after it has passed attestation.
+A guest gets its tenants, and with them traffic, only after it has passed attestation. At most
+one replica that serves is out at a time, and one that can't be asked counts as serving.
 """
 
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from prometheus_client.parser import text_string_to_metric_families
 
-from otro_base.errors import AdvisedError, UnavailableError
+from otro_base.errors import AdvisedError, ToolError, UnavailableError
 from otro_client.commands.outcome import complain
+from otro_client.commands.progress import progress
 from otro_protocol.drain import DrainOrder
 from otro_provisioning.fleet import Fleet, say, step
 from otro_provisioning.host.messages import Machine, Request, Revision
@@ -25,6 +28,9 @@ QUIET_SECONDS = 12.0
 CONSOLE_SECONDS = 30.0
 READY_SECONDS = 120.0
 
+# Tenants may be connected in each of these, though a balancer prefers the first.
+_SERVING = ("ready", "no_evidence", "collateral_expired", "platform_refused")
+_NO_ANSWER = ("down", "silent", "unknown")
 _GUEST_FAULTS = ("internal_error", "engine_failed")
 _SEE_STATUS = "See `otro fleet status` and `otro doctor`."
 
@@ -33,6 +39,10 @@ _SEE_STATUS = "See `otro fleet status` and `otro doctor`."
 class Rollout:
     fleet: Fleet
     operator_key: Ed25519PrivateKey
+    # The replicas that tenants rely on, each as it runs now.
+    serving: dict[str, Revision] = field(default_factory=dict)
+    _upgrading: set[str] = field(default_factory=set)
+    _update_balancers: Callable[[], None] = lambda: None
 
     def run(
         self,
@@ -40,40 +50,60 @@ class Rollout:
         found: Mapping[str, Machine],
         update_balancers: Callable[[], None],
     ) -> None:
+        self._update_balancers = update_balancers
         before = {name: machine.record.good for name, machine in found.items()}
-        self.retire([m.record.current for name, m in found.items() if name not in wanted])
+        present = {name: machine.record.current for name, machine in found.items()}
+        # One without a record may run all the same, unless another is at its address.
+        taken = {revision.operator_url for revision in present.values()}
+        present = {n: r for n, r in wanted.items() if r.operator_url not in taken} | present
+        states = self._states(present.values())
+        self.serving = {name: r for name, r in present.items() if states[name] in _SERVING}
 
-        kept, idle, serving = [], [], []
-        for name, revision in wanted.items():
-            machine = found.get(name)
-            if not (machine and machine.running and machine.record.is_admitted):
-                idle.append(revision)
-            elif machine.record.current == revision:
-                kept.append(revision)
-            elif OperatorPort(machine.record.current.operator_url).state() == "ready":
-                serving.append((machine.record.current, revision))
-            else:
-                idle.append(revision)
+        kept = [
+            revision
+            for name, revision in wanted.items()
+            if name in found and found[name].running and present[name] == before[name] == revision
+        ]
+        changing = [revision for revision in wanted.values() if revision not in kept]
+        leaving = [revision for name, revision in present.items() if name not in wanted]
+        # They make room first, unless no other replica would serve meanwhile.
+        others_serve, urls = self.serving.keys() & wanted, {r.operator_url for r in changing}
+        first = [revision for revision in leaving if others_serve or revision.operator_url in urls]
+        self.retire(first)
         for revision in kept:
             self.await_guest(revision)
             self.resume(revision)
+            self._enlist(revision)
 
-        touched: list[Revision] = []
-        with self._rolling_back(touched, before):
-            # These serve no one, so they go first and together. That also adds capacity.
-            if idle:
-                step(f"Starting {', '.join(revision.replica for revision in idle)}")
-                touched += idle
-                self.boot(idle)
+        # A keeper may have brought one back meanwhile.
+        states = self._states(present[name] for name in _names(changing) if name in present)
+        self.serving |= {name: present[name] for name in states if states[name] in _SERVING}
+        outdated = [revision for revision in changing if states.get(revision.replica) in _SERVING]
+        idle = [revision for revision in changing if revision not in outdated]
+        self._upgrading, touched = set(_names(outdated)), list[Revision]()
+        # These serve no one, so they go first and together. That also adds capacity.
+        if idle:
+            with self._rolling_back(touched, before):
+                step(f"Starting {', '.join(_names(idle))}")
+                with self.drained([present[n] for n in _names(idle) if n in present]):
+                    touched += idle
+                    self.boot(idle)
                 for revision in idle:
                     self._prove(revision)
         update_balancers()
-        with self._rolling_back(touched, before):
-            if serving and len(wanted) == 1:
-                say("There is one replica, so the service is down while it restarts.")
-            for index, (old, revision) in enumerate(serving):
-                step(f"Upgrading {revision.replica}")
-                with self.drained([old]):
+        if last := [revision for revision in leaving if revision not in first]:
+            for revision in idle:
+                self._await_rotation(revision, True)
+            self.retire(last)
+            update_balancers()
+
+        if outdated and len(wanted) == 1:
+            say("There is one replica, so the service is down while it restarts.")
+        for index, revision in enumerate(outdated):
+            step(f"Upgrading {revision.replica}")
+            self._await_others(revision, self.fleet.inventory.settings.boot_seconds)
+            with self._rolling_back(touched, before):
+                with self.drained([present[revision.replica]]):
                     touched.append(revision)
                     self.boot([revision])
                 self._prove(revision)
@@ -92,49 +122,55 @@ class Rollout:
             }
         )
 
-    def retire(self, revisions: list[Revision]) -> None:
+    def retire(self, revisions: list[Revision], *, failed: bool = False) -> None:
         if revisions:
             step(f"Removing {', '.join(_names(revisions))}")
             self.fleet.changes += 1
-            with self.drained(revisions):
+            with self.drained(revisions, failed=failed):
                 by_host = _by_host(revisions).items()
                 self.fleet.call({host: Request(retire=_names(own)) for host, own in by_host})
+            # One that an upgrade took out, and has no record to go back to, still counts as out.
+            for name in set(_names(revisions)) - self._upgrading:
+                self.serving.pop(name, None)
 
     def restore(self, tried: Revision, good: Revision | None) -> None:
         """The earlier revision is admitted whatever it proves now, as it was before."""
         if good is None:
-            self.retire([tried])
+            self.retire([tried], failed=True)
             return
         step(f"Putting {good.replica} back on {good.release}")
-        with self.drained([tried]):
+        with self.drained([tried], failed=True):
             self.boot([good], admit=True)
         self.await_guest(good)
         self.resume(good)
+        self._enlist(good)
         self._await_rotation(good, True)
         self.fleet.attest(good)
         say(f"{good.replica} serves {good.release} again")
 
     @contextmanager
-    def drained(self, revisions: list[Revision]) -> Iterator[None]:
-        """Enters once their answers have ended. If the block fails, they return to service."""
-        ports = {r.replica: OperatorPort(r.operator_url) for r in revisions}
-        serving = [r for r in revisions if ports[r.replica].state() in ("ready", "draining")]
+    def drained(self, revisions: list[Revision], *, failed: bool = False) -> Iterator[None]:
+        """Enters once their answers have ended. If the block fails, they return to service.
+
+        One that has `failed` its trial may be silent, as long as no balancer uses it.
+        """
+        states = self._states(revisions, failed=failed)
+        serving = [r for r in revisions if states[r.replica] in (*_SERVING, "draining")]
         try:
             for revision in serving:
-                say(f"Draining {revision.replica}")
                 self._order(revision, draining=True)
             deadline = time.monotonic() + self.fleet.inventory.settings.drain_seconds
             for revision in serving:
-                self._await_rotation(revision, False)
-                with suppress(UnavailableError):
-                    while ports[revision.replica].status().quiet_seconds < QUIET_SECONDS:
+                with progress(f"Draining {revision.replica}", lambda: "it is still answering"):
+                    self._await_rotation(revision, False)
+                    while not self._is_quiet(revision):
                         if time.monotonic() > deadline:
                             say(f"otro_drain_seconds have passed. {revision.replica} may be busy.")
                             break
                         time.sleep(POLL_SECONDS)
             yield
         except BaseException:
-            for revision in serving:
+            for revision in (r for r in serving if states[r.replica] != "draining"):
                 with suppress(AdvisedError):
                     self._order(revision, draining=False)
             raise
@@ -153,7 +189,7 @@ class Rollout:
     def await_guest(self, revision: Revision, *, patient: bool = False) -> None:
         """Until it can be attested. Shows its console meanwhile, and fails if it stops."""
         name, port = revision.replica, OperatorPort(revision.operator_url, 5)
-        started = asked = time.monotonic()
+        started = asked = told = time.monotonic()
         shown: set[str] = set()
         while True:
             with suppress(UnavailableError):
@@ -162,6 +198,9 @@ class Rollout:
             is_late = time.monotonic() - started > self.fleet.inventory.settings.boot_seconds
             if is_late or port.state() == "down" or time.monotonic() - asked > CONSOLE_SECONDS:
                 machine, asked = self._machine(revision), time.monotonic()
+                if asked - told > CONSOLE_SECONDS:
+                    say(f"{name}: starting for {asked - started:.0f} s")
+                    told = asked
                 for line in filter(None, (*machine.console, machine.problem)):
                     if line not in shown:
                         say(f"{name}: {line.removeprefix('otro: ')}")
@@ -188,10 +227,71 @@ class Rollout:
                 # One that was merely down stays with the keeper, which goes on trying.
                 if (good := before.get(revision.replica)) != revision:
                     try:
+                        if self._may_serve(revision):
+                            self._await_others(revision, READY_SECONDS)
                         self.restore(revision, good)
                     except AdvisedError as failure:
                         complain(failure, f"Rolling back {revision.replica}")
             raise
+
+    def _states(self, revisions: Iterable[Revision], *, failed: bool = False) -> dict[str, str]:
+        """Raises if one does not answer, unless its host is sure that it serves no one."""
+        ports = [(revision, OperatorPort(revision.operator_url)) for revision in revisions]
+        with ThreadPoolExecutor(32) as pool:
+            states = dict(pool.map(lambda pair: (pair[0].replica, pair[1].state()), ports))
+        mute = [revision for revision, _ in ports if states[revision.replica] in _NO_ANSWER]
+        replies = self.fleet.ask(_by_host(mute))
+        unknown = [r for r in mute if r.replica in replies[r.host].may_serve]
+        if unknown := [r for r in unknown if not failed or self._is_in_rotation(r)]:
+            raise UnavailableError(
+                f"{', '.join(_names(unknown))} may be serving, but can't be asked or drained",
+                f"Check that this machine reaches {', '.join(r.operator_url for r in unknown[:3])}."
+                " If a guest hangs, its keeper restarts it within minutes.",
+            )
+        return states
+
+    def _may_serve(self, revision: Revision) -> bool:
+        if (state := OperatorPort(revision.operator_url).state()) in _NO_ANSWER:
+            return revision.replica in self.fleet.ask([revision.host])[revision.host].may_serve
+        return state in _SERVING
+
+    def _is_quiet(self, revision: Revision) -> bool:
+        try:
+            status = OperatorPort(revision.operator_url).status()
+        except UnavailableError:
+            return not self._may_serve(revision)
+        if not status.draining and status.tenants_serial:
+            self._order(revision, draining=True)  # Its keeper has restarted it meanwhile.
+            return False
+        return status.quiet_seconds >= QUIET_SECONDS
+
+    def _is_in_rotation(self, revision: Revision) -> bool:
+        for balancer in self.fleet.inventory.balancers:
+            with suppress(ToolError):
+                if self.fleet.in_rotation(balancer).get(revision.replica):
+                    return True
+        return False
+
+    def _await_others(self, revision: Revision, seconds: float) -> None:
+        """Another may have crashed since the rollout began."""
+        deadline = time.monotonic() + seconds
+        for name, other in self.serving.items():
+            port = OperatorPort(other.operator_url)
+            if name != revision.replica and port.state() not in _SERVING:
+                with progress(f"Waiting for {name} to serve again", port.state):
+                    while port.state() not in _SERVING:
+                        if time.monotonic() > deadline:
+                            detail = f"{revision.replica} stays as it is, since {name} is out"
+                            raise UnavailableError(detail, f"{_SEE_STATUS} Then deploy again.")
+                        time.sleep(POLL_SECONDS)
+                return self._await_others(revision, deadline - time.monotonic())
+        return None
+
+    def _enlist(self, revision: Revision) -> None:
+        old = self.serving.get(revision.replica, revision)
+        self.serving[revision.replica] = revision
+        if old.operator_url != revision.operator_url:
+            self._update_balancers()
 
     def _prove(self, revision: Revision) -> None:
         self.await_guest(revision)
@@ -199,10 +299,14 @@ class Rollout:
         say(f"{revision.replica} passed attestation")
         self.fleet.call({revision.host: Request(admit=(revision.replica,))})
         self.resume(revision)
+        self._enlist(revision)
 
     def _watch_canary(self, revision: Revision) -> None:
         seconds = self.fleet.inventory.settings.canary_seconds
-        say(f"Watching {revision.replica} as the canary for {seconds} s")
+        with progress(f"Watching {revision.replica} as the canary for {seconds} s"):
+            self._outlast(revision, seconds)
+
+    def _outlast(self, revision: Revision, seconds: int) -> None:
         port, deadline = OperatorPort(revision.operator_url), time.monotonic() + seconds
         boot = port.status().boot
         while True:
@@ -222,7 +326,7 @@ class Rollout:
         def agrees(balancer: str) -> bool:
             try:
                 return self.fleet.in_rotation(balancer).get(revision.replica, expected) == expected
-            except UnavailableError:
+            except ToolError:
                 return not expected
 
         if not _eventually(lambda: all(map(agrees, self.fleet.inventory.balancers))):
@@ -238,7 +342,9 @@ class Rollout:
         port.put("drain", order.to_bytes())
 
     def _machine(self, revision: Revision) -> Machine:
-        return self.fleet.machines([revision.host])[revision.replica]
+        if not (machine := self.fleet.machines([revision.host]).get(revision.replica)):
+            raise UnavailableError(f"the record of {revision.replica} is damaged", "Deploy again.")
+        return machine
 
 
 def _eventually(condition: Callable[[], bool]) -> bool:

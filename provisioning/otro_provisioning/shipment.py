@@ -15,6 +15,7 @@ from otro_base import files
 from otro_base.errors import UsageError
 from otro_base.schema import Bytes32, Document
 from otro_protocol.configuration import Configuration, Model
+from otro_provisioning.host import store
 from otro_provisioning.host.messages import Revision
 from otro_provisioning.inventory import Inventory, Replica, Settings, VmShape
 
@@ -32,6 +33,7 @@ class _ModelDescription(Document):
     model_config = ConfigDict(extra="ignore")
 
     root_hash: Bytes32
+    files: Mapping[str, Bytes32] | None = None
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,24 @@ class Item:
     source: Path
     # The name on a host, which changes with the content.
     stored: str
-    # None for the model, which the guest checks against its root hash.
+    # None for the model, whose name begins with its root hash.
     sha256: str | None
+    # Of a model, only if `otro model pack` laid it out.
+    is_checkable: bool = True
+
+    @property
+    def is_model(self) -> bool:
+        return self.sha256 is None
+
+    @property
+    def size(self) -> int:
+        return self.source.stat().st_size
+
+    @property
+    def remedy(self) -> str:
+        if self.is_model:
+            return "It does not have its root hash. Pack it again with `otro model pack`."
+        return f"{self.source.name} is not the one in release.json. Run `make image`."
 
 
 def read_release(dist: Path) -> Release:
@@ -61,7 +79,8 @@ class Shipment:
         release, volume = read_release(dist), settings.model_volume
         if not volume.exists():
             raise UsageError(f"there is no model at {volume}", "Pack one with `otro model pack`.")
-        root_hash = files.load(_ModelDescription, Path(f"{volume}.json")).root_hash
+        description = files.load(_ModelDescription, Path(f"{volume}.json"))
+        root_hash = description.root_hash
         configuration = Configuration(
             model=Model(name=settings.model_name, root_hash=root_hash),
             operator_key=operator_key,
@@ -71,7 +90,8 @@ class Shipment:
         )
         files.write(scratch / "configuration.json", configuration.to_bytes())
 
-        items = {"model.img": Item(volume.resolve(), f"{root_hash.hex()}-model.img", None)}
+        stored, is_packed = f"{root_hash.hex()}-{store.MODEL}", description.files is not None
+        items = {store.MODEL: Item(volume.resolve(), stored, None, is_packed)}
         for name in _BOOT_FILES:
             if name not in release.artifacts or not (dist / name).exists():
                 raise UsageError(f"{dist} lacks {name}", "Build the release with `make image`.")
@@ -142,7 +162,7 @@ class Shipment:
                 "  1. Run `otro keygen`, and send us the public key that it prints.",
                 "  2. Once we have added it, run:",
                 f"     otro onboard {url.rstrip('/')} {trust}",
-                "  Onboarded already? Keep what you trust, and add this release:",
+                "  Onboarded already? Keep what you trust, and add this release and model:",
                 f"     otro onboard {trust}",
                 f"  {caution}",
             ]

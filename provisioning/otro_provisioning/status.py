@@ -9,11 +9,12 @@ import typer
 from prometheus_client.parser import text_string_to_metric_families
 
 from otro_attestation.checklist import Checklist
-from otro_base.errors import AdvisedError, UnavailableError
+from otro_base.errors import AdvisedError, ToolError, UnavailableError
 from otro_provisioning.fleet import Fleet
 from otro_provisioning.host.messages import Machine, Request
 from otro_provisioning.inventory import Replica
 from otro_provisioning.operator_port import OperatorPort
+from otro_provisioning.usage import describe_loss
 
 # The keeper refreshes collateral 12 hours ahead.
 COLLATERAL_MARGIN = timedelta(hours=6)
@@ -40,7 +41,9 @@ class FleetStatus:
     problems: list[str] = field(default_factory=list)
 
 
-def survey(fleet: Fleet, tenants_serial: int | None) -> FleetStatus:
+def survey(
+    fleet: Fleet, tenants_serial: int | None, *, compare_tenants: bool = True
+) -> FleetStatus:
     """`tenants_serial` is the last that the operator signed."""
     replies, failures = fleet.try_to_call(dict.fromkeys(fleet.inventory.hosts, Request()))
     machines = {name: m for reply in replies.values() for name, m in reply.machines.items()}
@@ -48,19 +51,27 @@ def survey(fleet: Fleet, tenants_serial: int | None) -> FleetStatus:
     for host, reply in replies.items():
         if not reply.keeper_runs:
             status.problems.append(f"{host}: its keeper is not running. Run `make deploy`.")
+        if report := reply.report:
+            faults = filter(None, (*report.faults.values(), describe_loss(reply)))
+            status.problems += [f"{host}: {fault}" for fault in faults]
+            for name in report.damaged:
+                status.problems.append(f"{name}: its record is damaged. Run `make deploy`.")
     with ThreadPoolExecutor(16) as pool:
         replicas = fleet.inventory.replicas
         for replica, problems in pool.map(
             lambda r: _look(fleet, r, machines.get(r.name)), replicas
         ):
-            if replica.tenants_serial not in (None, tenants_serial):
-                problems.append("its tenants are not the last you signed. Run `otro fleet apply`.")
+            if compare_tenants and replica.tenants_serial not in (None, tenants_serial):
+                verb = "pull" if (replica.tenants_serial or 0) > (tenants_serial or 0) else "apply"
+                problems.append(
+                    f"its tenants are not the last you signed. Run `otro fleet {verb}`."
+                )
             status.replicas.append(replica)
             status.problems += [f"{replica.name}: {problem}" for problem in problems]
     for balancer in fleet.inventory.balancers:
         try:
             rotation = fleet.in_rotation(balancer)
-        except UnavailableError as error:
+        except ToolError as error:
             status.problems.append(f"{balancer}: {error.detail}. {error.remedy}")
             continue
         for replica in status.replicas:

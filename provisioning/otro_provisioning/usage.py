@@ -4,10 +4,10 @@ import csv
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import date
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from otro_provisioning.fleet import Fleet
-from otro_provisioning.host.messages import Request
+from otro_provisioning.host.messages import Reply, Request
 from otro_provisioning.ledger import COUNTS, Ledger
 
 
@@ -16,12 +16,31 @@ def ledger_of(fleet: Fleet) -> Ledger:
     return Ledger(fleet.state / "usage.sqlite")
 
 
-def collect(fleet: Fleet, hosts: Iterable[str]) -> Mapping[str, str]:
-    """Returns why each host that is missing gave nothing."""
-    replies, failures = fleet.try_to_call(dict.fromkeys(hosts, Request(read_usage=True)))
-    for reply in replies.values():
+class Collected(NamedTuple):
+    # Why each of these hosts gave nothing, and what these others have lost for good.
+    failures: Mapping[str, str]
+    losses: Mapping[str, str]
+
+
+def collect(fleet: Fleet, hosts: Iterable[str]) -> Collected:
+    replies, unanswered = fleet.try_to_call(dict.fromkeys(hosts, Request(read_usage=True)))
+    failures, losses = dict(unanswered), {}
+    for host, reply in replies.items():
         ledger_of(fleet).merge(reply.usage)
-    return failures
+        if fault := reply.fault("usage"):
+            failures[host] = fault
+        if loss := describe_loss(reply):
+            losses[host] = loss
+    return Collected(failures, losses)
+
+
+def describe_loss(reply: Reply) -> str | None:
+    if not (reply.report and reply.report.damaged_ledgers):
+        return None
+    return (
+        "its ledger was damaged, so usage of earlier boots that you had not collected is missing. "
+        f"Delete {', '.join(reply.report.damaged_ledgers)} on the host to end this message."
+    )
 
 
 def write_csv(ledger: Ledger, output: TextIO, first: date, last: date, *, daily: bool) -> None:

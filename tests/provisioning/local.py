@@ -77,10 +77,10 @@ class LocalFleet(Fleet):
             stack.callback(self.hosts[name].crash)
             self.start_keeper(name)
         self.ship_tenants()
-        stack.enter_context(self._balancer(folder / "haproxy.cfg"))
+        stack.enter_context(balancer(self, folder / "haproxy.cfg"))
 
-    def try_to_call(self, requests):
-        return {host: answer(self.hosts[host], request) for host, request in requests.items()}, {}
+    def exchange(self, requests, holder):
+        return {name: answer(self.hosts[name], r, holder) for name, r in requests.items()}, {}
 
     def deploy(self, dist):
         shipment = Shipment.gather(
@@ -111,19 +111,21 @@ class LocalFleet(Fleet):
     def releases(self):
         return [port.state() == "ready" and port.status().release for port in self.ports.values()]
 
-    @contextmanager
-    def _balancer(self, path):
-        host = self.inventory.balancers["a"]
-        configuration = jinja2.Template(TEMPLATE.read_text()).render(
-            otro_balancer_bind=f"{host.listen}:{host.port}",
-            otro_balancer_stats_bind=f"{host.address}:{host.stats_port}",
-            otro_balancer_connections_per_address=host.connections_per_address,
-            otro_balancer_servers=hosts.servers(self),
-        )
-        path.write_text(configuration.replace("inter 2s", "inter 200ms") + "\n")
-        process = subprocess.Popen([require("haproxy", "haproxy"), "-q", "-db", "-f", path])
-        try:
-            yield
-        finally:
-            process.kill()
-            process.wait()
+
+@contextmanager
+def balancer(fleet, path, check_seconds=10):
+    host = fleet.inventory.balancers["a"]
+    configuration = jinja2.Template(TEMPLATE.read_text()).render(
+        otro_balancer_bind=f"{host.listen}:{host.port}",
+        otro_balancer_stats_bind=f"{host.address}:{host.stats_port}",
+        otro_balancer_connections_per_address=host.connections_per_address,
+        otro_balancer_servers=hosts.servers(fleet),
+    )
+    configuration = configuration.replace("check 10s", f"check {check_seconds}s")
+    path.write_text(configuration.replace("inter 2s", "inter 200ms") + "\n")
+    process = subprocess.Popen([require("haproxy", "haproxy"), "-q", "-db", "-f", path])
+    try:
+        yield
+    finally:
+        process.kill()
+        process.wait()

@@ -21,9 +21,13 @@ from otro_attestation import simulator
 from otro_attestation.release import Release
 from otro_client import Transport
 from otro_client import cli as attestation
+from otro_images.verity import append_hash_tree
 from otro_provisioning import cli as provisioning
 
-MODEL_HASH = "ab" * 32
+MODEL = b"m" * 4096 * 2
+MODEL_HASH = hashlib.sha256(
+    (hashlib.sha256(MODEL[:4096]).digest() * 2).ljust(4096, b"\0")
+).hexdigest()
 
 app = typer.Typer()
 app.add_typer(attestation.app)
@@ -78,8 +82,9 @@ def write_release(name, fault=b"", **manifest):
 
 
 def write_model():
-    Path("model.img").write_bytes(b"model")
-    Path("model.img.json").write_text(json.dumps({"root_hash": MODEL_HASH}))
+    (volume := Path("model.img")).write_bytes(MODEL)
+    description = {"root_hash": append_hash_tree(volume).root_hash.hex(), "files": {}}
+    Path("model.img.json").write_text(json.dumps(description))
 
 
 def loopback_variables(folder, names=("a", "b")):

@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import tarfile
+import zipfile
 from pathlib import Path
 
 import openai
@@ -17,7 +18,11 @@ import pytest
 from otro_attestation import simulator
 from otro_attestation.boot.shape import Shape
 from otro_base import files
+from otro_provisioning import playbooks
+from otro_provisioning.host.messages import KeeperSettings
+from tests.data import REPOSITORY
 from tests.provisioning import virsh
+from tests.provisioning.local import OPERATOR
 from tests.provisioning.site import (
     add_tenant,
     ask,
@@ -157,10 +162,59 @@ def test_a_recorded_shape_makes_the_next_release_pass(folder, libvirt):
 
     write_release("second", b"whole", shapes=[shape])
     Path("second/root.img").write_bytes(b"cut short")
-    assert "root.img is not the one in release.json" in deploy("second", status=3)
+    assert "root.img is not the one in release.json" in deploy("second", status=2)
     Path("second/root.img").write_bytes(b"whole")
     assert "Every replica passes attestation" in deploy("second")
 
     Path("operator.key").unlink()
     otro("tenants", "init")
     assert "another operator's key" in deploy("second", status=2)
+
+
+def test_a_host_of_the_first_release_takes_new_commands_and_upgrades(folder, libvirt, monkeypatch):
+    """Its keeper is that release's code, installed by that release's playbooks."""
+    command = ["git", "-C", REPOSITORY, "archive", "9ce9588", "attestation", "provisioning"]
+    if (source := subprocess.run(command, capture_output=True)).returncode:
+        pytest.skip("This clone lacks the first release. Run `git fetch --unshallow`.")
+    subprocess.run(["tar", "x"], input=source.stdout, check=True)
+    with zipfile.ZipFile("agent.zip", "w") as archive:
+        # An editable installation would otherwise come before the archive.
+        archive.writestr(
+            "__main__.py",
+            "import sys\n"
+            "sys.meta_path[:] = [f for f in sys.meta_path if 'frozen' in f.__module__]\n"
+            "from otro_provisioning.host import main\n"
+            "assert 'agent.zip' in main.__file__\n"
+            "main.main()\n",
+        )
+        for path in (*folder.glob("attestation/**/*.py"), *folder.glob("provisioning/**/*.py")):
+            archive.write(path, Path(*path.relative_to(folder).parts[1:]))
+    write_inventory(loopback_variables(folder), "a")
+    settings = KeeperSettings(
+        operator_key=OPERATOR.public_key, peers=(), boot_seconds=600, vendors=None
+    )
+    values = {
+        "folder": folder / "a",
+        "managed": False,
+        "confidential": False,
+        "libvirt": "qemu:///system",
+        "python": sys.executable,
+        "agent": folder / "agent.zip",
+        "keeper": settings.to_bytes().decode(),
+        "files": [],
+        "supplies": [],
+    }
+    with monkeypatch.context() as patch:
+        patch.setattr(playbooks, "FOLDER", folder / "provisioning/otro_provisioning/ansible")
+        for playbook in ("prepare", "ship"):
+            assert not playbooks.play(playbook, Path("inventory.yml"), {"a": values}).failures
+    old_keeper = (folder / "a/keeper.pid").read_text()
+
+    add_tenant("acme")
+    assert "added    acme" in otro("fleet", "apply").stdout
+    write_release("one")
+    assert "Every replica passes attestation" in deploy("one")
+    assert (folder / "a/keeper.pid").read_text() != old_keeper
+    assert not (folder / "a/agent.zip").exists()
+    reply = subprocess.check_output([folder / "a/otro-host", "call"], input=b"{}")
+    assert set(json.loads(reply)) == {"version", "machines", "keeper_runs", "acpi", "usage"}

@@ -33,8 +33,10 @@ def test_the_guides_inventory_reads_the_same_from_a_windows_editor(folder):
     text = re.search(r"```yaml\n(all:.*?)```", (REPOSITORY / "docs/operator.md").read_text(), re.S)[
         1
     ]
+    text = text.replace("    otro_url", "    otro-offline: true\n    otro_url")
     Path("inventory.yml").write_bytes(text.replace("\n", " \r\n").encode("utf-8-sig"))
     inventory = Inventory.load(Path("inventory.yml"))
+    assert inventory.settings.offline
     assert [(r.name, r.tenant_url) for r in inventory.replicas] == [
         ("gpu1-17", "https://10.0.0.11:20046"),
         ("gpu2-17", "https://10.0.0.12:20046"),
@@ -49,6 +51,7 @@ def test_the_guides_inventory_reads_the_same_from_a_windows_editor(folder):
         (b"", "empty YAML file"),
         (b"otro_host:\n  hosts:\n    a:\n", "otro_hosts needs 1 to"),
         (b"otro_hosts:\n  hosts:\n    a:\n    a:\n", "duplicate mapping key 'a'"),
+        (b"otro_hosts:\n  otro_offline: true\n  hosts:\n    a:\n", "otro_offline"),
         (b"otro_hosts:\n\thosts:\n", "Tabs are usually invalid"),
         ("otro_hosts:\n".encode("utf-16"), "Save it as UTF-8"),
     ],
@@ -56,6 +59,12 @@ def test_the_guides_inventory_reads_the_same_from_a_windows_editor(folder):
 def test_an_unreadable_inventory_is_explained(folder, text, words):
     Path("inventory.yml").write_bytes(text)
     assert words in otro("fleet", "status", status=2).output
+
+
+@pytest.mark.parametrize("key", ["otro-offline", "OTRO_OFFLINE", "otro.offline"])
+def test_a_setting_may_be_spelled_as_people_type_it(key):
+    others = {"ansible_port": 22, "ansible_user": "ops", "ntp_url": "", "port": 1}
+    assert inventory_of({"a": HOST | others | {key: True}}).settings.offline
 
 
 @pytest.mark.parametrize("gpu", ["17:00.0", " 0000:17:00.0", "00000000:17:00.0"])
@@ -75,7 +84,13 @@ def test_a_gpu_may_be_named_as_any_tool_prints_it(gpu):
         ({"ansible_host": "b.example.com"}, "otro_address: expected an IPv4 address"),
         ({"otro_shape": "large"}, "otro_shapes has no 'large'"),
         ({"otro_model_name": "other"}, "otro_model_name differs between hosts"),
-        ({"otro_folder": "/srv/a b"}, "otro_folder"),
+        ({"otro_folder": "/srv/a b"}, "otro_folder: expected a path without spaces"),
+        ({"otro_url": "llm.example.com:8443"}, "otro_url: expected https:// and a host"),
+        ({"otro_pccs_url": "pccs:8081"}, "otro_pccs_url: expected an address that begins"),
+        ({"otro_model_name": "my model"}, "otro_model_name: expected a name without spaces"),
+        ({"otro-ofline": True}, "otro_ofline: unknown key"),
+        ({"orto_offline": True}, "orto_offline is no setting"),
+        ({"otro-offline": True, "otro_offline": False}, "otro_offline is spelled in two ways"),
     ],
 )
 def test_a_mistake_in_the_inventory_is_named(change, words):

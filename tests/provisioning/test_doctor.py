@@ -1,11 +1,19 @@
 import json
+from datetime import date, timedelta
+from urllib.parse import urlsplit
 
 import pytest
 
-from otro_provisioning import doctor, probe
+from otro_attestation.collateral import IntelCollateral
+from otro_attestation.policy import Policy
+from otro_provisioning import doctor, playbooks, probe, tcb
 from otro_provisioning.doctor import GuestView
+from otro_provisioning.fleet import Fleet
+from tests.attestation.recordings import cases
 from tests.provisioning.fake_host import DEVICE, GPU
+from tests.provisioning.local import inventory_of
 from tests.provisioning.site import otro
+from tests.provisioning.test_deploy import HOST
 
 KVM_OFF = {"sys/module/kvm_intel/parameters/tdx": "N\n"}
 OLD_MODULE = "[9.1] virt/tdx: frame pointer (RBP) clobber bug present, upgrade TDX module\n"
@@ -89,3 +97,55 @@ def test_the_command_exits_with_the_verdict(host, folder, monkeypatch):
     host.write({"CC": "off"})
     (findings,) = json.loads(otro("doctor", "--json", status=1).stdout)["hosts"].values()
     assert list(faults(doctor.Finding(**finding) for finding in findings)) == ["GPU mode"]
+
+
+def test_real_hosts_are_rated_as_a_tenant_would_rate_them():
+    seen = set()
+    for case in cases("tdx/*-v[45]-*"):
+        if case["expected"].get("outcome") != "verifies" or "nocollateral" in case.folder.name:
+            continue
+        status, advisories = case["expected"]["tcb_status"], case["expected"]["advisory_ids"]
+        quote = case.read("quote.bin")
+        collateral = IntelCollateral.model_validate_json(case.read("collateral.json"))
+        policy = Policy(minimum_tcb_evaluation=1)
+        finding = tcb.rate(quote, collateral, policy, case.at)
+        assert finding.verdict == {"UpToDate": "ok", "OutOfDate": "fail"}[status], case
+        assert all(word in finding.detail for word in (status, *advisories)), case
+        if status not in seen:
+            late = tcb.rate(quote, collateral, policy, case.at + timedelta(days=60))
+            assert (late.verdict, late.detail[:17]) == ("warn", "it can't be rated")
+        if status == "OutOfDate":
+            exception = {"status": status, "advisories": advisories, "expires": date(2099, 1, 1)}
+            lenient = Policy(minimum_tcb_evaluation=1, tcb_exceptions=[exception])
+            assert tcb.rate(quote, collateral, lenient, case.at).verdict == "warn"
+        seen.add(status)
+    assert seen == {"UpToDate", "OutOfDate"}
+
+
+def test_the_rating_comes_from_a_running_guest(fleet):
+    urls = [replica.tenant_url for replica in fleet.inventory.replicas]
+    fleet.power_off("a")
+    assert tcb.examine(urls[:1], Policy()) == tcb.UNKNOWN
+    assert "can't be rated" in tcb.examine(urls, Policy()).detail, "simulated is not Intel's"
+
+
+@pytest.mark.parametrize(
+    ("address", "url", "warns"),
+    [
+        ("0100007F", "https://gpu1:8081", True),
+        ("0" * 24 + "01000000", "https://gpu1:8081", True),
+        ("00000000", "https://gpu1:8081", False),
+        ("0100007F", "https://localhost:8081", False),
+    ],
+)
+def test_a_pccs_that_others_need_must_listen_beyond_loopback(
+    host, monkeypatch, address, url, warns
+):
+    port = urlsplit(host.pccs.url).port
+    host.write({"proc/net/tcp": f"   0: {address}:{port:04X} 00000000:0000 0A 00000000:00000000"})
+    outcome = playbooks.Outcome({"a": json.dumps(probe.probe(host.root, [GPU]))}, [], {})
+    monkeypatch.setattr(playbooks, "play", lambda *_: outcome)
+    monkeypatch.setattr(doctor, "_ask", lambda _: None)
+    fleet = Fleet(inventory_of({"a": HOST | {"otro_pccs_url": url}}))
+    warned = {f.component for f in doctor.examine_fleet(fleet, ["a"])["a"] if f.verdict == "warn"}
+    assert warned == {"GPU firmware", "TCB", *["PCCS"] * warns}

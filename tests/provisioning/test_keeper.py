@@ -2,10 +2,13 @@
 
 import asyncio
 import io
+import os
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -15,8 +18,11 @@ from otro_attestation.collateral import Collateral
 from otro_attestation.collateral.cache import Archive, Entry
 from otro_base.errors import UnavailableError
 from otro_base.reasons import Reason
-from otro_provisioning.host import keeper
+from otro_images.verity import append_hash_tree
+from otro_provisioning import usage
+from otro_provisioning.host import keeper, store
 from otro_provisioning.host.collateral import RETRY, CollateralSupply
+from otro_provisioning.host.messages import ReplicaState, Request
 from otro_provisioning.host.messages import Vendors as VendorSettings
 from otro_provisioning.ledger import Ledger
 from otro_provisioning.operator_port import OperatorPort, Usage
@@ -92,6 +98,58 @@ def test_a_guest_that_waits_for_collateral_gets_it(site, tmp_path):  # noqa: F81
     assert site.scene.guest.gpu_ready
 
 
+@pytest.mark.parametrize("trouble", ["damaged", "unusable"])
+def test_no_duty_fails_with_the_ledger_or_the_tenants_file(fleet, monkeypatch, trouble):
+    fleet.keepers["a"].close()
+    host, renewed = fleet.hosts["a"], []
+    record = host.record("a-00")
+    real = record.current.model_copy(update={"simulated": False})
+    host.path("a-00", "json").write_bytes(ReplicaState(current=real, good=real).to_bytes())
+    monkeypatch.setattr(CollateralSupply, "supply", lambda *arguments: renewed.append(arguments))
+    (host.folder / "tenants.signed.json").write_bytes(b"{")
+    host.ledger.path.unlink(missing_ok=True)
+    host.ledger.path.write_bytes(b"x" * 4096) if trouble == "damaged" else host.ledger.path.mkdir()
+
+    keeper.Watch(keeper.Keeper(host), "a-00").tick(0)
+    assert renewed
+    assert (host.folder / "tenants.signed.json").read_bytes() == Path(
+        "tenants.signed.json"
+    ).read_bytes()
+    collected = usage.collect(fleet, ["a"])
+    assert [*(collected.losses if trouble == "damaged" else collected.failures)] == ["a"]
+    fleet.call({"a": Request(retire=("a-00",))})
+    assert not host.is_running("a-00")
+
+
+def test_a_slow_vendor_delays_no_revocation(fleet, monkeypatch):
+    fleet.keepers["a"].close()
+    asked, answers = threading.Event(), threading.Event()
+    monkeypatch.setattr(keeper.Watch, "_renew", lambda *_: asked.set() or answers.wait())
+    fleet.start_keeper("a")
+    try:
+        asked.wait()
+        otro("tenants", "revoke", "acme")
+        fleet.ship_tenants()
+        wait_until(lambda: fleet.ports["a"].status().tenants_serial == 2)
+    finally:
+        answers.set()
+
+
+@pytest.mark.parametrize("blocks", [2, 128, 129, 128 * 128 + 1])
+def test_a_model_volume_is_checked_against_its_root_hash(tmp_path, blocks):
+    with (volume := tmp_path / "model.img").open("wb") as file:
+        file.truncate(blocks * 4096)
+    stored, size = f"{append_hash_tree(volume).root_hash.hex()}-model.img", volume.stat().st_size
+    assert store.is_intact(volume, stored)
+    with volume.open("r+b", buffering=0) as file:
+        for at in (0, size - 1):
+            os.pwrite(file.fileno(), b"!", at)
+            assert not store.is_intact(volume, stored)
+            os.pwrite(file.fileno(), b"\0", at)
+        file.truncate(size - 4096)
+    assert not store.is_intact(volume, stored)
+
+
 class Holder:
     """A guest's port, as far as collateral goes."""
 
@@ -143,8 +201,8 @@ def test_usage_adds_up_over_boots_days_and_repeated_collection(tmp_path):
     readings = [(1, 30, 2), (1, 30, 5), (1, 31, 9), (1, 31, 9), (2, 31, 1), (1, 29, 5)]
     for boot, day, count in readings:
         counts = {"requests": count, "prompt_tokens": 10 * count, "completion_tokens": 0}
-        usage = Usage(boot=str(boot), tenants={"acme": counts | {"text_bytes": 7}})
-        host.record(usage, date(2027, 1, day))
+        reading = Usage(boot=str(boot), tenants={"acme": counts | {"text_bytes": 7}})
+        host.record(reading, date(2027, 1, day))
         operator.merge(host.rows())
 
     def report(first=date.min, **options):

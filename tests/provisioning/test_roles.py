@@ -42,11 +42,11 @@ def play(host, tmp_path):
     }
     inventory = tmp_path / "inventory.yml"
     inventory.write_text(json.dumps({"otro_hosts": {"hosts": {"gpu1": variables}}}))
-    (tmp_path / "agent.zip").write_text("")
+    (tmp_path / "keeper.zip").write_text("")
     defaults = {
         "root": host.root,
         "folder": host.root / "var/lib/otro",
-        "agent": tmp_path / "agent.zip",
+        "keeper_archive": tmp_path / "keeper.zip",
         "libvirt": "qemu:///system",
         "managed": True,
         "confidential": True,
@@ -137,7 +137,7 @@ def test_systemd_runs_the_keeper_and_restarts_it_only_for_a_change(bare, play):
     assert (bare.root / "calls").read_text() == "systemctl restart otro-keeper\n"
     assert (bare.root / "otro-keeper.enabled").exists()
     unit = bare.root / "etc/systemd/system/otro-keeper.service"
-    assert f"ExecStart={bare.root}/var/lib/otro/otro-host keep\n" in unit.read_text()
+    assert f"ExecStart={bare.root}/var/lib/otro/otro-keeper keep\n" in unit.read_text()
 
     assert not play("remove", daemons=["keeper"]).failures
     assert not unit.exists()

@@ -14,7 +14,7 @@ REHEARSAL = Path("fleet/rehearsal")
 
 def default(name: Path) -> Path:
     """For `otro tenants`. As with `otro fleet`, no inventory means the rehearsal, if one runs."""
-    if INVENTORY.exists() or os.environ.get("OTRO_INVENTORY") or not (REHEARSAL / KEY).exists():
+    if INVENTORY.exists() or os.environ.get("OTRO_INVENTORY") or not rehearsal_has_its_own():
         return name
     if (signed := TENANTS.with_suffix(".signed.json")).exists():
         option = "--file" if name == TENANTS else "--operator-key"
@@ -23,3 +23,8 @@ def default(name: Path) -> Path:
             f"Give {option} {name} or {option} {REHEARSAL / name}.",
         )
     return REHEARSAL / name
+
+
+def rehearsal_has_its_own() -> bool:
+    """One that release 0.1.0 set up shares the operator's files."""
+    return any((REHEARSAL / name).exists() for name in (TENANTS, KEY))

@@ -32,11 +32,11 @@
             quote_service_pccs_url: "{{ otro.pccs_url }}"
             quote_service_pccs_ca: "{{ otro.pccs_ca }}"
 
-    - name: Install the program that runs the guests
+    - name: Install the keeper
       ansible.builtin.include_role:
-        name: otro_agent
+        name: otro_keeper
       vars:
-        otro_agent_folder: "{{ otro.folder }}"
-        otro_agent_archive: "{{ otro.agent }}"
-        otro_agent_libvirt: "{{ otro.libvirt }}"
-        otro_agent_python: "{{ '' if otro.managed else otro.python }}"
+        otro_keeper_folder: "{{ otro.folder }}"
+        otro_keeper_archive: "{{ otro.keeper_archive }}"
+        otro_keeper_libvirt: "{{ otro.libvirt }}"
+        otro_keeper_python: "{{ '' if otro.managed else otro.python }}"

@@ -24,8 +24,11 @@
         own:
           balancer: [haproxy.cfg]
           keeper:
+            - otro-keeper
             - otro-host
+            - keeper.zip
             - agent.zip
+            - holder
             - requirements.txt
             - venv
             - store

@@ -1,1 +1,1 @@
-"""What runs on each host: the keeper, and the steps that the operator's machine asks for."""
+"""The keeper: the one program of ours that runs on each host."""

@@ -8,7 +8,7 @@ import re
 import shlex
 import struct
 
-from otro_base.errors import UnavailableError
+from otro_base.errors import ToolError
 from otro_provisioning.host.machines import Machines
 
 _FILES = (b"etc/table-loader", b"etc/acpi/rsdp", b"etc/acpi/tables")
@@ -30,13 +30,13 @@ def read_acpi(machines: Machines, name: str) -> tuple[bytes, bytes, bytes]:
             count = min(_BATCH, size - len(data))
             output = machines.virsh(";".join([f"{monitor} 'i /b {_DATA:#x}'"] * count))
             if len(found := re.findall(r"= 0x([0-9a-f]{2})\b", output)) != count:
-                raise UnavailableError(f"QEMU's monitor answered {output[:100]!r}", _REMEDY)
+                raise ToolError(f"QEMU's monitor answered {output[:100]!r}", _REMEDY)
             data += bytes.fromhex("".join(found))
         return data.ljust(size, b"\0")
 
     entries = read(_DIRECTORY, 4 + _ENTRY.size * int.from_bytes(read(_DIRECTORY, 4)))[4:]
     directory = {path.rstrip(b"\0"): (key, size) for size, key, path in _ENTRY.iter_unpack(entries)}
     if not directory.keys() >= set(_FILES):
-        raise UnavailableError("QEMU offers this guest no ACPI tables", _REMEDY)
+        raise ToolError("QEMU offers this guest no ACPI tables", _REMEDY)
     loader, rsdp, tables = (read(*directory[path]) for path in _FILES)
     return loader, rsdp, tables

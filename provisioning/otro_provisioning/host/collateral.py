@@ -28,11 +28,13 @@ class CollateralSupply:
         """Hands in whatever outlasts what the guest holds, and then raises if a fetch failed."""
         sample = port.sample()
         with self._lock:
-            self._import(now)
-            failure = self._refresh(sample, now)
+            unreadable = self._import(now)
+            failure = self._refresh(sample, now) or unreadable
         try:
             collateral = self._cache.get(sample, now)
-        except UnavailableError as missing:
+        except AdvisedError as missing:
+            if not isinstance(missing, UnavailableError):
+                self._imported = 0  # The entry is damaged, and the archive may still have it.
             remedy = f"Carry in collateral for {port.url}/sample, and run `otro fleet apply`."
             raise failure or UnavailableError(missing.detail, remedy) from None
         if held_until is None or collateral.expires() > held_until:
@@ -40,13 +42,18 @@ class CollateralSupply:
         if failure:
             raise failure
 
-    def _import(self, now: datetime) -> None:
+    def _import(self, now: datetime) -> AdvisedError | None:
         if self._archive.exists() and (stamp := self._archive.stat().st_mtime_ns) != self._imported:
+            try:
+                archive = files.load(Archive, self._archive, MAX_ARCHIVE_BYTES)
+            except AdvisedError as error:
+                return UnavailableError(error.detail, "Run `otro fleet apply` to ship it again.")
             self._imported = stamp
-            for entry in files.load(Archive, self._archive, MAX_ARCHIVE_BYTES).entries:
+            for entry in archive.entries:
                 # It may hold expired entries, of machines that are long gone.
                 with suppress(AdvisedError):
                     self._cache.adopt(entry, now)
+        return None
 
     def _refresh(self, sample: Sample, now: datetime) -> AdvisedError | None:
         key = sample.key(now)

@@ -1,12 +1,14 @@
 """Keeps a host's guests serving with no one present.
 
-It starts those that are down, hands in tenants and collateral, and writes down their usage.
+It starts those that are down, hands in tenants and collateral, and writes down their usage. No
+duty waits for another, or fails with it.
 """
 
 import fcntl
 import logging
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -26,6 +28,7 @@ HUNG_SECONDS = 300.0
 # The first delay lets the balancer notice. It doubles with each boot that does not last.
 RESTART_SECONDS, MAX_RESTART_SECONDS, LASTING_SECONDS = 5.0, 300.0, 600.0
 
+Duty = Callable[[float], None]
 log = logging.getLogger("otro")
 
 
@@ -38,22 +41,27 @@ class Keeper:
         self.stopping = threading.Event()
 
     def run(self) -> None:
-        """One thread for each replica, so that a silent guest delays no other."""
-        threads: dict[str, threading.Thread] = {}
+        """One thread for each duty to each replica, so that nothing slow delays the rest."""
+        threads: dict[str, list[threading.Thread]] = {}
         peers_due = 0.0
         with (self.machines.folder / "keeper.alive").open("w") as alive:
             fcntl.flock(alive, fcntl.LOCK_EX)
             while not self.stopping.is_set():
                 for name in self.machines.names():
-                    if name not in threads or not threads[name].is_alive():
-                        threads[name] = threading.Thread(target=Watch(self, name).run, daemon=True)
-                        threads[name].start()
+                    if name not in threads:
+                        threads[name] = Watch(self, name).start()
                 if time.monotonic() >= peers_due:
-                    self.tenants.ask(self.settings.peers)
+                    self.ask_peers()
                     peers_due = time.monotonic() + PEER_SECONDS
                 self.stopping.wait(TICK_SECONDS)
-            for thread in threads.values():
+            for thread in (thread for own in threads.values() for thread in own):
                 thread.join()
+
+    def ask_peers(self) -> None:
+        self.tenants.ask(self.settings.peers)
+        # Each replica's watch tries the same, and reports the failure.
+        with suppress(AdvisedError):
+            self.tenants.refresh()
 
 
 def keeper_runs(folder: Path) -> bool:
@@ -73,44 +81,76 @@ class Watch:
         self._delay = RESTART_SECONDS
         self._restart_at: float | None = None
         self._collateral_due = 0.0
-        self._collateral_problem: AdvisedError | None = None
         self._started: int | None = None
         self._began = self._hung_at = 0.0
+        self._duties = self._tend, self._count, self._renew
+        self._problems: dict[Duty, str | None] = dict.fromkeys(self._duties)
+        self._collateral_problem: AdvisedError | None = None
 
-    def run(self) -> None:
-        while self._machines.path(self._name, "json").exists():
-            try:
-                self.tick(time.monotonic())
-                problem = self._collateral_problem
-            except AdvisedError as error:
-                problem = error
-            if self._machines.note(self._name, problem) and problem:
-                log.warning("%s: %s", self._name, problem.detail)
-            if self._keeper.stopping.wait(TICK_SECONDS):
-                return
+    def start(self) -> list[threading.Thread]:
+        """They idle once the replica is retired, and carry on if it returns."""
+
+        def run(duty: Duty) -> None:
+            while True:
+                self._do(duty, time.monotonic())
+                if self._keeper.stopping.wait(TICK_SECONDS):
+                    return
+
+        threads = [threading.Thread(target=run, args=[d], daemon=True) for d in self._duties]
+        for thread in threads:
+            thread.start()
+        return threads
 
     def tick(self, now: float) -> None:
+        """Each duty once, in this thread."""
+        for duty in self._duties:
+            self._do(duty, now)
+
+    def _do(self, duty: Duty, now: float) -> None:
+        try:
+            duty(now)
+            self._problems[duty] = None
+        except AdvisedError as error:
+            self._problems[duty] = f"{error.detail}. {error.remedy}"
+        # Whatever a full disk or a library raises, the duty gets its next turn.
+        except Exception as error:
+            self._problems[duty] = f"{type(error).__name__}: {error}."
+        problem = " ".join(filter(None, self._problems.values())) or None
+        with suppress(AdvisedError, OSError):
+            if self._machines.note(self._name, problem) and problem:
+                log.warning("%s: %s", self._name, problem)
+
+    def _tend(self, now: float) -> None:
+        """Keeps the guest running, with the newest tenants."""
         with self._machines.locked(self._name) as record:
             if record is None:
                 return None
             self._notice_new_boot(now)
-            port, status = OperatorPort(record.current.operator_url), None
-            state = port.state()
-            if state in ("down", "silent"):
+            port = OperatorPort(record.current.operator_url)
+            if port.state() in ("down", "silent"):
                 return self._revive(record, now)
-            self._restart_at = None
-            # A guest that waits for collateral to verify its GPU has no status yet.
-            with suppress(UnavailableError):
-                status = port.status()
+            self._restart_at, status = None, _status(port)
             self._hung_at = now + (HUNG_SECONDS if status else self._keeper.settings.boot_seconds)
             if status and record.is_admitted:
                 self._supply_tenants(port, status)
-                self._machines.record_usage(port)
-        # Outside the lock, since a vendor can be slow. A simulator makes its own collateral.
-        is_due = state == "no_collateral" or now >= self._collateral_due
-        if is_due and not record.current.simulated:
-            self._supply_collateral(port, status, now)
         return None
+
+    def _count(self, _: float) -> None:
+        if (record := self._machines.record(self._name)) and record.is_admitted:
+            with suppress(UnavailableError):
+                self._machines.record_usage(OperatorPort(record.current.operator_url))
+
+    def _renew(self, now: float) -> None:
+        # A simulator makes its own collateral.
+        if not (record := self._machines.record(self._name)) or record.current.simulated:
+            return
+        port = OperatorPort(record.current.operator_url)
+        if (state := port.state()) in ("down", "silent"):
+            return
+        if state in ("no_collateral", "collateral_expired") or now >= self._collateral_due:
+            self._supply_collateral(port, _status(port), now)
+        if self._collateral_problem:
+            raise self._collateral_problem.with_traceback(None)
 
     def _notice_new_boot(self, now: float) -> None:
         """Whoever starts the VM writes its XML anew."""
@@ -141,14 +181,20 @@ class Watch:
 
     def _supply_tenants(self, port: OperatorPort, status: Status) -> None:
         tenants = self._keeper.tenants
-        tenants.read_shipped()
         if status.tenants_serial is None:
             tenants.ask(self._keeper.settings.peers)
         elif status.tenants_serial > tenants.serial:
             tenants.ask([port.url])
-        if (status.tenants_serial or 0) < tenants.serial:
-            port.put("tenants", tenants.signed)
-            log.info("Handed tenants serial %d to %s.", tenants.serial, self._name)
+        # Before the files are read, so that an `apply` which finds it fresh is among them.
+        self._machines.end_freshness(self._name)
+        try:
+            tenants.refresh()
+        finally:
+            if (status.tenants_serial or 0) < tenants.serial:
+                port.put("tenants", tenants.signed)
+                log.info("Handed tenants serial %d to %s.", tenants.serial, self._name)
+        if not tenants.signed:
+            raise UnavailableError("the host has no tenants document", "Run `otro fleet apply`.")
 
     def _supply_collateral(self, port: OperatorPort, status: Status | None, now: float) -> None:
         self._collateral_due = now + COLLATERAL_SECONDS
@@ -158,3 +204,10 @@ class Watch:
             self._collateral_problem = None
         except AdvisedError as error:
             self._collateral_problem = error
+
+
+def _status(port: OperatorPort) -> Status | None:
+    """A guest that waits for collateral to verify its GPU has none yet."""
+    with suppress(UnavailableError):
+        return port.status()
+    return None

@@ -3,24 +3,28 @@
 import fcntl
 import re
 import subprocess
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TypeVar
 
 from otro_base import files
-from otro_base.errors import AdvisedError, UnavailableError
+from otro_base.errors import AdvisedError, ToolError, UsageError
 from otro_protocol.console import SERVING
 from otro_provisioning.host.messages import Machine, ReplicaState, Revision
 from otro_provisioning.host.passthrough import prepare_passthrough
-from otro_provisioning.ledger import Ledger
+from otro_provisioning.ledger import DamagedLedgerError, Ledger, Row
 from otro_provisioning.operator_port import OperatorPort
 
 # A kernel's crash dump has the CPU's registers, which could hold a tenant's text.
 _SAFE_LINE = re.compile(r"otro: [ -~]*|Kernel panic|data block \d+ is corrupted")
 _CONSOLE_LINES = 50
 _MAX_CONSOLE = 1 << 20
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,15 @@ class Machines:
     def names(self) -> list[str]:
         return sorted(path.stem for path in self.folder.glob("replicas/*.json"))
 
+    def known(self) -> list[str]:
+        """Also those that were started, and whose record has been lost since."""
+        return sorted({*self.names(), *(path.stem for path in self.folder.glob("replicas/*.xml"))})
+
     def record(self, name: str) -> ReplicaState | None:
-        path = self.path(name, "json")
-        return files.load(ReplicaState, path) if path.exists() else None
+        """None if it is missing or damaged. The next deployment then writes it anew."""
+        with suppress(UsageError):
+            return files.load(ReplicaState, self.path(name, "json"))
+        return None
 
     def path(self, name: str, suffix: str) -> Path:
         return self.folder / "replicas" / f"{name}.{suffix}"
@@ -51,8 +61,7 @@ class Machines:
 
     def boot(self, revision: Revision) -> None:
         with self.locked(revision.replica) as record:
-            if record:
-                self.stop(record.current)
+            self.stop(record.current if record else revision)
             self._save(ReplicaState(current=revision, good=record.good if record else None))
             self.start(revision)
 
@@ -65,11 +74,15 @@ class Machines:
         with self.locked(name) as record:
             if record:
                 self.stop(record.current)
-            for suffix in ("json", "xml", "console", "problem"):
+            elif self.is_running(name):
+                self.virsh("destroy", f"otro-{name}")
+            for suffix in ("json", "xml", "console", "problem", "fresh"):
                 self.path(name, suffix).unlink(missing_ok=True)
 
     def prune(self) -> None:
-        records = filter(None, map(self.record, self.names()))
+        records = list(filter(None, map(self.record, names := self.known())))
+        if len(records) < len(names):
+            return
         used = {file for r in records for v in (r.current, r.good) if v for file in v.files}
         for path in self.folder.glob("store/*"):
             if path.name not in used:
@@ -82,19 +95,38 @@ class Machines:
             path := self.path(revision.replica, "xml"), prepare_passthrough(revision.xml).encode()
         )
         self.virsh("create", "--validate", str(path))
+        self.path(revision.replica, "fresh").touch()
+
+    def is_fresh(self, name: str) -> bool:
+        """Whether this boot has been given no tenants, so that it is sure to serve no one."""
+        return self.path(name, "fresh").exists()
+
+    def end_freshness(self, name: str) -> None:
+        self.path(name, "fresh").unlink(missing_ok=True)
 
     def stop(self, revision: Revision) -> None:
         """A guest has no state to save, but for its last usage."""
         if self.is_running(revision.replica):
-            with suppress(UnavailableError):
+            with suppress(AdvisedError):
                 self.record_usage(OperatorPort(revision.operator_url))
             self.virsh("destroy", f"otro-{revision.replica}")
 
     def record_usage(self, port: OperatorPort) -> None:
-        self.ledger.record(port.usage(), datetime.now(UTC).date())
+        usage = port.usage()
+        self._use_ledger(lambda: self.ledger.record(usage, datetime.now(UTC).date()))
+
+    def read_usage(self) -> list[Row]:
+        return self._use_ledger(self.ledger.rows)
+
+    def damaged_ledgers(self) -> list[Path]:
+        return sorted(self.folder.glob("usage.damaged-*.sqlite"))
+
+    def list_running(self) -> set[str]:
+        domains = self.virsh("list", "--name").split()
+        return {domain.removeprefix("otro-") for domain in domains if domain.startswith("otro-")}
 
     def is_running(self, name: str) -> bool:
-        return f"otro-{name}" in self.virsh("list", "--name").split()
+        return name in self.list_running()
 
     def console(self, name: str) -> tuple[str, ...]:
         with suppress(FileNotFoundError):
@@ -110,9 +142,8 @@ class Machines:
             return "\n".join([before, *_SAFE_LINE.findall(serving + after)])[-_MAX_CONSOLE:]
         return ""
 
-    def note(self, name: str, error: AdvisedError | None) -> bool:
-        """Keeps the keeper's latest failure, and says whether it is news."""
-        problem = f"{error.detail}. {error.remedy}" if error else None
+    def note(self, name: str, problem: str | None) -> bool:
+        """Keeps the keeper's latest failures, and says whether they are news."""
         if problem == self._problem(name):
             return False
         if problem:
@@ -121,11 +152,11 @@ class Machines:
             self.path(name, "problem").unlink(missing_ok=True)
         return True
 
-    def describe(self) -> dict[str, Machine]:
+    def describe(self, running: Container[str]) -> dict[str, Machine]:
         return {
             name: Machine(
                 record=record,
-                running=self.is_running(name),
+                running=name in running,
                 console=self.console(name),
                 problem=self._problem(name),
             )
@@ -139,14 +170,23 @@ class Machines:
         try:
             result = subprocess.run(command, capture_output=True, text=True, timeout=900)
         except (OSError, subprocess.TimeoutExpired) as error:
-            raise UnavailableError(f"virsh failed: {error}", remedy) from error
+            raise ToolError(f"virsh failed: {error}", remedy) from error
         if result.returncode:
-            raise UnavailableError(f"virsh failed: {result.stderr.strip()}", remedy)
+            raise ToolError(f"virsh failed: {result.stderr.strip()}", remedy)
         return result.stdout
+
+    def _use_ledger(self, use: Callable[[], T]) -> T:
+        """Sets a damaged one aside. Readings are running totals, so a new one counts none twice."""
+        with files.locked(path := self.ledger.path):
+            try:
+                return use()
+            except DamagedLedgerError:
+                path.rename(path.with_suffix(f".damaged-{time.time_ns()}.sqlite"))
+                return use()
 
     def _problem(self, name: str) -> str | None:
         with suppress(FileNotFoundError):
-            return self.path(name, "problem").read_text()
+            return self.path(name, "problem").read_text(errors="replace")
         return None
 
     def _save(self, record: ReplicaState) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from otro_base.schema import Base64, Bytes32, Document, Sha256
 from otro_protocol.configuration import Configuration
@@ -59,6 +59,7 @@ class Request(Document):
     """Carried out in this order."""
 
     version: Literal[1] = 1
+    unlock: bool = False
     retire: tuple[str, ...] = ()
     boot: tuple[Revision, ...] = ()
     admit: tuple[str, ...] = ()
@@ -66,6 +67,12 @@ class Request(Document):
     read_acpi: str | None = None
     read_console: str | None = None
     read_usage: bool = False
+    # Names in the store, whose content is to be checked.
+    check_store: tuple[str, ...] = ()
+
+    def to_json(self) -> str:
+        """Only what is asked for, so that an older keeper understands what it can do."""
+        return self.model_dump_json(include=self.model_fields_set)
 
 
 class Machine(Document):
@@ -77,6 +84,24 @@ class Machine(Document):
     problem: str | None
 
 
+class HostReport(Document):
+    model_config = ConfigDict(extra="ignore")
+
+    # The command that is changing the fleet, if any.
+    holder: str = ""
+    # The signed document that the keeper hands to its guests.
+    tenants: Base64 = b""
+    # Guests that run, or might, and that may have been given tenants.
+    may_serve: tuple[str, ...] = ()
+    # Replicas whose record can't be read, and ledgers that were set aside.
+    damaged: tuple[str, ...] = ()
+    damaged_ledgers: tuple[str, ...] = ()
+    # Why `tenants`, `libvirt` or `usage` failed. The rest of the reply still holds.
+    faults: Mapping[str, str] = {}
+    intact: tuple[str, ...] = ()
+    free_bytes: int = 0
+
+
 class Reply(Document):
     version: Literal[1] = 1
     machines: Mapping[str, Machine] = {}
@@ -84,3 +109,18 @@ class Reply(Document):
     acpi: tuple[Base64, Base64, Base64] | None = None
     console: str = ""
     usage: tuple[Row, ...] = ()
+    # None from a keeper of release 0.1.0, and from a host that has no keeper.
+    report: HostReport | None = None
+
+    @property
+    def replicas(self) -> tuple[str, ...]:
+        return *self.machines, *(self.report.damaged if self.report else ())
+
+    @property
+    def may_serve(self) -> tuple[str, ...]:
+        if self.report:
+            return self.report.may_serve
+        return tuple(n for n, m in self.machines.items() if m.running and m.record.is_admitted)
+
+    def fault(self, part: str) -> str | None:
+        return self.report.faults.get(part) if self.report else None

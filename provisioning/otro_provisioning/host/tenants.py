@@ -1,4 +1,4 @@
-"""The newest tenants document that this host has seen. It never goes back to an older one."""
+"""The newest tenants document that this host has seen. It takes only one that follows its own."""
 
 import threading
 from collections.abc import Iterable
@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from otro_base import files
-from otro_base.errors import AdvisedError
+from otro_base.errors import AdvisedError, RefusedError
 from otro_base.reasons import Reason
-from otro_protocol.tenants import SignedTenants
+from otro_protocol.editions import Edition
 from otro_provisioning.operator_port import OperatorPort
 
 _PEER_SECONDS = 3
@@ -17,19 +17,48 @@ _PEER_SECONDS = 3
 
 class NewestTenants:
     def __init__(self, folder: Path, operator_key: bytes) -> None:
-        self.serial, self.signed = 0, b""
+        self.signed = b""
+        self._edition: Edition | None = None
         self._kept, self._shipped = folder / "tenants.newest.json", folder / "tenants.signed.json"
-        self._operator_key, self._lock = operator_key, threading.Lock()
-        with suppress(AdvisedError):
-            self._offer(files.read(self._kept))
+        self._operator_key, self._lock = operator_key, threading.RLock()
 
-    def read_shipped(self) -> None:
-        self._offer(files.read(self._shipped))
+    @property
+    def serial(self) -> int:
+        return self._edition.serial if self._edition else 0
+
+    def refresh(self) -> None:
+        """Reads both files, and leaves the newest in both, so that either may be damaged.
+
+        If that can't be written it raises, but knows the newest all the same.
+        """
+        with self._lock:
+            self._read()
+            with files.locked(self._kept):
+                for path, data in self._read().items():
+                    if self.signed and data != self.signed:
+                        files.write(path, self.signed)
 
     def ask(self, peers: Iterable[str]) -> None:
         """So that a host which missed a revocation learns of it from any guest that did not."""
+        with self._lock:
+            self._read()
         with ThreadPoolExecutor(32) as pool:
             list(pool.map(self._ask_one, peers))
+
+    def _read(self) -> dict[Path, bytes]:
+        contents = {self._kept: b"", self._shipped: b""}
+        for path in (self._kept, self._shipped):
+            try:
+                contents[path] = files.read(path)
+                self._offer(contents[path])
+            except AdvisedError as error:
+                is_foreign = isinstance(error, RefusedError) and (
+                    error.reason is Reason.TENANTS_SIGNATURE
+                )
+                # A deployment under a new key ships its document before it restarts the keeper.
+                if is_foreign and path == self._shipped:
+                    del contents[path]
+        return contents
 
     def _ask_one(self, url: str) -> None:
         port = OperatorPort(url, _PEER_SECONDS)
@@ -38,10 +67,8 @@ class NewestTenants:
                 self._offer(port.get("tenants"))
 
     def _offer(self, signed: bytes) -> None:
-        if signed == self.signed:
-            return
-        document = SignedTenants.parse(signed, Reason.TENANTS_MALFORMED).open(self._operator_key)
-        with self._lock:
-            if document.serial > self.serial:
-                self.signed, self.serial = signed, document.serial
-                files.write(self._kept, signed)
+        if signed != self.signed:
+            edition = Edition.open(signed, self._operator_key)
+            with self._lock:
+                if self._edition is None or edition.includes(self._edition):
+                    self.signed, self._edition = signed, edition
