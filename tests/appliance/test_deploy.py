@@ -41,6 +41,7 @@ def test_a_rehearsal_from_deployment_to_removal(rehearsal, machines):
     assert otro("chat", "Hello", "--max-tokens=4").strip() == ANSWER.strip()
     (replica,) = json.loads(otro("fleet", "status", "--json"))["replicas"]
     assert replica["attested"]
+    otro("doctor")
     assert replica["pool"]["replicas"] > 0
 
     # As the firmware got them: a root pointer, and tables that end with the RSDT.

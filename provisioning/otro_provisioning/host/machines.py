@@ -15,6 +15,7 @@ from otro_base import files
 from otro_base.errors import AdvisedError, ToolError, UsageError
 from otro_protocol.console import SERVING
 from otro_provisioning.host.messages import Machine, ReplicaState, Revision
+from otro_provisioning.host.own_passt import lacks_passt, start_with_own_passt
 from otro_provisioning.host.passthrough import prepare_passthrough
 from otro_provisioning.ledger import DamagedLedgerError, Ledger, Row
 from otro_provisioning.operator_port import OperatorPort
@@ -91,11 +92,18 @@ class Machines:
     def start(self, revision: Revision) -> None:
         for suffix in ("console", "problem"):
             self.path(revision.replica, suffix).unlink(missing_ok=True)
-        files.write(
-            path := self.path(revision.replica, "xml"), prepare_passthrough(revision.xml).encode()
-        )
-        self.virsh("create", "--validate", str(path))
-        self.path(revision.replica, "fresh").touch()
+
+        def create(xml: str) -> None:
+            files.write(path := self.path(revision.replica, "xml"), xml.encode())
+            self.virsh("create", "--validate", str(path))
+            self.path(revision.replica, "fresh").touch()
+
+        try:
+            create(prepare_passthrough(revision.xml))
+        except ToolError as error:
+            if not lacks_passt(error):
+                raise
+            start_with_own_passt(revision.xml, create)
 
     def is_fresh(self, name: str) -> bool:
         """Whether this boot has been given no tenants, so that it is sure to serve no one."""
