@@ -21,6 +21,13 @@ class Feature(StrEnum):
     FEATURES = "features"
     # While it works on a request, the guest is never silent for more than HEARTBEAT_SECONDS.
     HEARTBEAT = "heartbeat"
+    # The guest follows a padded automaton, and shows the host only its size.
+    GRAMMAR = "grammar"
+    # The guest applies biases without showing the host their ids or values.
+    HIDDEN_BIASES = "hidden_biases"
+    # The host sees only a bucket of an answer's token count, and of a prompt's.
+    HIDDEN_ANSWER_LENGTH = "hidden_answer_length"
+    HIDDEN_PROMPT_LENGTH = "hidden_prompt_length"
 
 
 HEARTBEAT_SECONDS = 5.0

@@ -5,6 +5,7 @@ Both halves use this module. It slices and joins buffers by their public lengths
 """
 
 import struct
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Annotated, Literal, Self
@@ -12,7 +13,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from otro_base.errors import OtroError
-from otro_protocol import features
+from otro_protocol import automaton, features
+from otro_protocol.features import Feature, Needs
 
 __all__ = [
     "AnswerHead",
@@ -38,13 +40,14 @@ PADDING = b"\xff"  # Never a byte of UTF-8.
 
 MAX_PROMPT_BYTES = 4 << 20
 MAX_SCHEMA_BYTES = 64 << 10
-MAX_REQUEST_BYTES = 5 << 20
+MAX_REQUEST_BYTES = 7 << 20
 MAX_CHOICES = 16
 MAX_STOPS = 16
 MAX_STOP_BYTES = 256
 MAX_BIASES = 1024
 MAX_BIAS = 100
 MAX_TOP_LOGPROBS = 20
+MIN_BUCKET_TOKENS, MAX_BUCKET_TOKENS = 8, 1 << 24
 
 BIAS = struct.Struct("<If")
 _REQUEST_HEAD = struct.Struct("<4sH1018s")
@@ -102,6 +105,12 @@ def unpad(padded: bytes) -> str:
     return padded.rstrip(PADDING).decode()
 
 
+def pad_biases(biases: Mapping[int, float]) -> bytes:
+    """MAX_BIASES records, for `hide_biases`. Those that fill it up add nothing to token 0."""
+    records = b"".join(BIAS.pack(token, bias) for token, bias in biases.items())
+    return records.ljust(MAX_BIASES * BIAS.size, b"\0")
+
+
 class _Message(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -116,6 +125,21 @@ class Sampling(_Message):
     repetition_penalty: float = Field(1.0, ge=0.01, le=100)
     seed: int | None = Field(None, ge=-(2**63), lt=2**63)
     ignore_eos: bool = False
+
+
+class Buckets(_Message):
+    """How a token count is rounded up: to a multiple of `step`, or to `step` times a power of 2."""
+
+    step: int = Field(64, ge=MIN_BUCKET_TOKENS, le=MAX_BUCKET_TOKENS)
+    doubling: bool = False
+
+    def edges(self, most: int) -> Iterator[int]:
+        """The counts that the host may see, of which `most` is the last."""
+        edge = self.step
+        while edge < most:
+            yield edge
+            edge += edge if self.doubling else self.step
+        yield most
 
 
 class ModelCard(_Message):
@@ -154,18 +178,38 @@ class Envelope(_Message):
     cache_key: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
     overlap: bool = False
     sampling: Sampling = Sampling()
+    grammar_size: Annotated[int, Needs(Feature.GRAMMAR)] = 0
+    hide_biases: Annotated[bool, Needs(Feature.HIDDEN_BIASES)] = False
+    answer_buckets: Annotated[Buckets | None, Needs(Feature.HIDDEN_ANSWER_LENGTH)] = None
+    prompt_buckets: Annotated[Buckets | None, Needs(Feature.HIDDEN_PROMPT_LENGTH)] = None
 
     @model_validator(mode="after")
     def _sizes_agree(self) -> Self:
         if self.prompt_size != bucket(self.prompt_size) or 4 * self.prompt_ids > self.prompt_size:
             raise ValueError("the prompt's size is not its bucket")
+        if self.grammar_size not in (0, *automaton.SIZES):
+            raise ValueError("the grammar has none of the padded sizes")
+        if self.hide_biases and self.biases != MAX_BIASES:
+            raise ValueError("hidden biases are padded to the most that a request may have")
+        if self.prompt_buckets and self.prompt_ids:
+            raise ValueError("a prompt of a hidden length does not state its number of ids")
+        return self
+
+    @model_validator(mode="after")
+    def _options_agree(self) -> Self:
+        if self.unsafe_schema_size and (self.grammar_size or self.answer_buckets):
+            raise ValueError("an unsafe schema shows the host the answer")
+        if self.grammar_size and self.sampling.ignore_eos:
+            raise ValueError("a grammar needs the end token")
+        if self.prompt_buckets and (self.overlap or self.cache_key):
+            raise ValueError("overlap and the prefix cache would show the prompt's length")
         return self
 
     def buffer_sizes(self) -> list[int]:
-        """Of the prompt, the control bitmap, the biases, the schema and each stop string."""
+        """Of the prompt, the control bitmap, the biases, the schema, each stop and the grammar."""
         control = self.prompt_size // 8 if self.prompt_kind == "chat" else 0
         sizes = [self.prompt_size, control, self.biases * BIAS.size, self.unsafe_schema_size]
-        return sizes + [self.stop_size] * self.stops
+        return [*sizes, *[self.stop_size] * self.stops, self.grammar_size]
 
 
 @dataclass(frozen=True, repr=False)
@@ -176,12 +220,13 @@ class Request:
     biases: bytes = b""
     unsafe_schema: bytes = b""
     stops: tuple[bytes, ...] = ()
+    grammar: bytes = b""
 
     def pack(self) -> bytes:
         envelope = features.dump(self.envelope, features.relied_on(self.envelope))
         head = _REQUEST_HEAD.pack(_MAGIC, VERSION, envelope)
         buffers = [self.prompt, self.control, self.biases, self.unsafe_schema, *self.stops]
-        return b"".join([head, *buffers])
+        return b"".join([head, *buffers, self.grammar])
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
@@ -199,8 +244,8 @@ class Request:
             start += size
         if start != len(data):
             raise _malformed("is not as long as its envelope says")
-        prompt, control, biases, schema, *stops = buffers
-        return cls(envelope, prompt, control, biases, schema, tuple(stops))
+        prompt, control, biases, schema, *stops, grammar = buffers
+        return cls(envelope, prompt, control, biases, schema, tuple(stops), grammar)
 
 
 class FrameKind(IntEnum):
@@ -211,6 +256,7 @@ class FrameKind(IntEnum):
     ENGINE_FAILED = 4
     REVOKED = 5
     HEARTBEAT = 6
+    PADDING = 7
 
 
 @dataclass(frozen=True, repr=False)
