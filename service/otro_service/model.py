@@ -28,7 +28,7 @@ class ServedModel:
     end_ids: frozenset[int]
 
 
-def find_model(source: str, revision: str | None = None) -> Path:
+def find_model(source: str, revision: str | None = None, *, weights: bool = True) -> Path:
     """The folder itself, or that of a model from the Hub, downloaded if need be."""
     if (folder := Path(source).expanduser()).is_dir():
         return folder.resolve()
@@ -38,7 +38,7 @@ def find_model(source: str, revision: str | None = None) -> Path:
                 source,
                 revision=revision,
                 allow_patterns=_HUB_FILES,
-                ignore_patterns=_HUB_DUPLICATES,
+                ignore_patterns=_HUB_DUPLICATES + ([] if weights else ["*.safetensors"]),
             )
         )
     except (OSError, ValueError, httpx.HTTPError) as error:

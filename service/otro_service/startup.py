@@ -11,7 +11,7 @@ from otro_service.engines import Engine
 from otro_service.inference.pipeline import Pipeline
 from otro_service.model import ServedModel, StartError, find_model, read_model
 
-_MODULES = {"embedded": ("torch", "transformers", "llguidance"), "vllm": ("vllm",), "paced": ()}
+_MODULES = {"embedded": ("torch", "transformers", "llguidance"), "vllm": ("vllm",)}
 
 
 @contextmanager
@@ -24,13 +24,17 @@ def loaded(
     served_name: str | None = None,
     context_length: int | None = None,
     confidential: bool = False,
+    replies: Path | None = None,
 ) -> Iterator[Pipeline]:
-    """A confidential service refuses an architecture whose code may show ids to the host."""
+    """A confidential service refuses an architecture whose code may show ids to the host.
+
+    `replies` is the file of the scripted engine.
+    """
     with ExitStack() as stack:
         with progress("Choosing an engine"):
             engine_name = choose_engine(engine_name)
         with progress(f"Fetching {source}"):
-            folder = find_model(source, revision)
+            folder = find_model(source, revision, weights=engine_name in _MODULES)
             if confidential:
                 check_architecture(folder)
             name = folder.name if Path(source).expanduser().is_dir() else source
@@ -41,7 +45,7 @@ def loaded(
             except OtroError as error:
                 raise StartError(str(error)) from error
         with progress(f"Starting the {engine_name} engine"):
-            engine = _start_engine(engine_name, model, confidential)
+            engine = _start_engine(engine_name, model, confidential, replies)
             stack.callback(engine.close)
         tokenizer.wait_ready()
         pipeline = Pipeline(model, tokenizer, engine)
@@ -52,7 +56,7 @@ def loaded(
 def choose_engine(name: str) -> str:
     if name == "auto":
         name = "vllm" if find_spec("vllm") and _has_gpu() else "embedded"
-    if missing := [module for module in _MODULES[name] if not find_spec(module)]:
+    if missing := [module for module in _MODULES.get(name, ()) if not find_spec(module)]:
         raise StartError(
             f"The {name} engine needs {', '.join(missing)}. Install OTRO with its '{name}' extra: "
             f"in its source folder, pip install '.[{name}]'"
@@ -66,8 +70,15 @@ def _has_gpu() -> bool:
     return bool(torch.cuda.is_available())
 
 
-def _start_engine(name: str, model: ServedModel, confidential: bool) -> Engine:
+def _start_engine(
+    name: str, model: ServedModel, confidential: bool, replies: Path | None
+) -> Engine:
     try:
+        if name == "scripted":
+            from otro_service.engines.scripted import ScriptedEngine
+
+            assert replies
+            return ScriptedEngine(model, replies)
         if name == "paced":
             from otro_service.engines.paced import PacedEngine
 

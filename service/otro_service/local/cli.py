@@ -1,6 +1,7 @@
 """Subcommands of `otro`."""
 
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -21,6 +22,17 @@ ContextLength = Annotated[
 ]
 MemoryMb = Annotated[int, typer.Option(min=1, max=65536, help="The tokenizer's memory budget.")]
 Cores = Annotated[int, typer.Option(min=1, max=256, help="The tokenizer's most rebuild threads.")]
+Replies = Annotated[
+    Path | None,
+    typer.Option(
+        dir_okay=False, help="For the scripted engine: each answer is this file's text at the time."
+    ),
+]
+
+
+def _check_replies(engine: str, replies: Path | None) -> None:
+    if (engine == "scripted") != (replies is not None):
+        raise typer.BadParameter("--engine scripted and --replies FILE go together")
 
 
 @app.command()
@@ -28,9 +40,10 @@ def serve(
     model: Source = DEMO_MODEL,
     port: Port = 8000,
     engine: Annotated[
-        Literal["auto", "embedded", "vllm"],
+        Literal["auto", "embedded", "vllm", "scripted"],
         typer.Option(help="auto is vllm if that is installed and there is a GPU."),
     ] = "auto",
+    replies: Replies = None,
     revision: Revision = None,
     name: ServedName = None,
     context_length: ContextLength = None,
@@ -39,6 +52,7 @@ def serve(
     unsafe_structured_output: UnsafeStructuredOutput = False,
 ) -> None:
     """Serve a model at a local OpenAI endpoint. Not confidential: nothing is attested."""
+    _check_replies(engine, replies)
     from otro_service.local.terminal import run, serve_unattested
     from otro_service.tuning import Budget
 
@@ -48,6 +62,7 @@ def serve(
         model,
         Budget(memory_mb=memory_mb, cores=cores),
         engine_name=engine,
+        replies=replies,
         revision=revision,
         served_name=name,
         context_length=context_length,
@@ -77,9 +92,10 @@ def replica(
     operator_port: Port = 9000,
     model: Source = DEMO_MODEL,
     engine: Annotated[
-        Literal["auto", "embedded", "vllm", "paced"],
+        Literal["auto", "embedded", "vllm", "paced", "scripted"],
         typer.Option(help="paced loads no weights, and repeats the prompt at a GPU's pace."),
     ] = "auto",
+    replies: Replies = None,
     revision: Revision = None,
     name: ServedName = None,
     context_length: ContextLength = None,
@@ -95,6 +111,7 @@ def replica(
         raise typer.BadParameter(
             "only the guest image has real evidence. To rehearse, add --unsafe-simulated-evidence"
         )
+    _check_replies(engine, replies)
     from otro_service.local.terminal import run, serve_replica
     from otro_service.tuning import Budget
 
@@ -113,6 +130,7 @@ def replica(
         model,
         budget,
         engine_name=engine,
+        replies=replies,
         revision=revision,
         served_name=name,
         context_length=context_length,
