@@ -160,7 +160,11 @@ def _intel_collateral(fleet: Fleet, bundle: Bundle | None, quote: Quote) -> Inte
 
 def _predict(shipment: Shipment, shape: Shape) -> Release:
     """The release as it will be once it lists this shape."""
-    release, read = shipment.release, lambda name: shipment.items[name].source.read_bytes()
+
+    def read(name: str) -> bytes:
+        return shipment.items[name].source.read_bytes()
+
+    release = shipment.release
     return Release.predict(
         name=release.name,
         serial=release.serial,
