@@ -43,7 +43,21 @@ class Conversation:
     tools: tuple[Tool, ...] = ()
     # Variables that the model's own template reads, such as `enable_thinking`.
     template_options: Mapping[str, Any] = field(default_factory=dict)
+    # A hint of how long to reason: "none", "low", "high" and so on.
+    effort: str | None = None
+    # The last turn is the assistant's, and the model goes on with it.
+    continues: bool = False
+    # The tools that the model may call now, if not all of them.
+    callable: frozenset[str] | None = None
+    must_call: bool = False
+    parallel_calls: bool = True
+    # A JSON schema of the answer, unless that is a call.
+    answer_schema: Mapping[str, Any] | None = None
 
     @property
     def has_calls(self) -> bool:
         return any(turn.role == "tool" or turn.calls for turn in self.turns)
+
+    @property
+    def callable_tools(self) -> tuple[Tool, ...]:
+        return tuple(t for t in self.tools if self.callable is None or t.name in self.callable)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otro_client.replies import ReplyFormat, ReplyParser
+from otro_client.replies.parser import ReplyFormat, ReplyParser
 
 TOOLS = frozenset(["f", "g"])
 QWEN = ReplyFormat(can_think=True, tools=TOOLS, tagged_calls=True)
@@ -19,11 +19,11 @@ def parse(reply_format, pieces):
     parser = ReplyParser(reply_format)
     deltas = [*map(parser.feed, pieces), parser.feed("", last=True)]
     calls = [call for delta in deltas for call in delta.calls]
-    assert [call["index"] for call in calls] == list(range(len(calls)))
+    assert [call.index for call in calls] == list(range(len(calls)))
     return (
         "".join(delta.reasoning for delta in deltas),
         "".join(delta.content for delta in deltas),
-        [(c["function"]["name"], json.loads(c["function"]["arguments"])) for c in calls],
+        [(c.name, json.loads(c.arguments)) for c in calls],
     )
 
 

@@ -188,8 +188,6 @@ CHAT_REFUSALS = [
     ({"web_search_options": {}}, "web_search_options", "unsupported_parameter"),
     ({"store": True}, "store", "unsupported_parameter"),
     ({"stream_options": {"x": 1}}, "stream_options.x", "unsupported_parameter"),
-    ({"reasoning_effort": "high"}, "reasoning_effort", "unsupported_parameter"),
-    ({"chat_template_kwargs": {"messages": []}}, "chat_template_kwargs", "unsupported_parameter"),
     ({"tools": [STRICT]}, "tools", "unsupported_parameter"),
     ({"response_format": {"type": "json_object"}}, "response_format", "opt_in_required"),
     ({"tools": [WEATHER], "tool_choice": "required"}, "tool_choice", "opt_in_required"),

@@ -15,5 +15,5 @@ forward(
     sandbox="otro_client.templates.sandbox",
     traced="otro_client.templates.traced",
     budget="otro_client.templates.allowance",
-    replies="otro_client.replies",
+    replies="otro_client.replies.parser",
 )

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from otro_client.apis.parameters import Parameters
-from otro_client.replies import ReplyFormat, ReplyParser
+from otro_client.replies.parser import MadeCall, ReplyParser
 from otro_client.session.guest import Candidate, Event
 from otro_protocol.wire import ApiError, Request
 
@@ -19,8 +19,8 @@ Json = dict[str, Any]
 class ChatChoice:
     ID, WHOLE, CHUNK = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def __init__(self, reply_format: ReplyFormat, logprobs: bool) -> None:
-        self._parser = ReplyParser(reply_format)
+    def __init__(self, parser: ReplyParser, logprobs: bool) -> None:
+        self._parser = parser
         self._logprobs = logprobs
         self._opening = {"role": "assistant", "content": ""}
 
@@ -29,7 +29,7 @@ class ChatChoice:
         parts = {
             "content": parsed.content,
             "reasoning_content": parsed.reasoning,
-            "tool_calls": parsed.calls,
+            "tool_calls": [*map(_call, parsed.calls)],
         }
         delta = self._opening | {name: part for name, part in parts.items() if part}
         self._opening = {}
@@ -147,7 +147,7 @@ class _Usage:
 
     def count(self, event: Event) -> None:
         self._first_events.setdefault(event.prompt, event)
-        self._completion += event.finish is None
+        self._completion += event.is_token
 
     def json(self) -> Json:
         prompt = sum(event.prompt_tokens for event in self._first_events.values())
@@ -163,6 +163,11 @@ class _Usage:
 def _event(data: Json) -> bytes:
     # ASCII only: some clients end a line at U+2028 and its like.
     return b"data: " + json.dumps(data, separators=(",", ":")).encode() + b"\n\n"
+
+
+def _call(call: MadeCall) -> Json:
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"index": call.index, "id": call.id, "type": "function", "function": function}
 
 
 def _describe(candidate: Candidate) -> Json:

@@ -100,8 +100,8 @@ def _gateway(models: Models) -> FastAPI:
 
 def _plan_chat(chat: ChatParameters, prompts: Prompts) -> Plan:
     _check_model(chat.model, prompts.card.name)
-    padded, reply_format = prompts.chat(chat)
-    choices = [ChatChoice(reply_format, chat.logprobs) for _ in range(chat.n)]
+    padded, composed = prompts.chat(chat)
+    choices = [ChatChoice(composed.parser(), chat.logprobs) for _ in range(chat.n)]
     return Plan(prompts.card.name, [padded], choices)
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails, from_json
 
+from otro_client.requests.lengths import HideLengths
 from otro_protocol import wire
 from otro_protocol.wire import ApiError
 
@@ -156,6 +157,7 @@ class Parameters(_Object, wire.Sampling):
     stream_options: StreamOptions = StreamOptions()
     response_format: ResponseFormat = ResponseFormat(type="text")
     unsafe_structured_output: bool = False
+    hide_lengths: HideLengths | None = None
     prompt_cache_key: str | None = None
     # Labels for the caller's own records. They never leave the gateway.
     user: str | None = None
@@ -204,6 +206,7 @@ class ChatParameters(Parameters):
     parallel_tool_calls: bool = True
     reasoning_effort: str | None = None
     chat_template_kwargs: dict[str, Any] = {}
+    continue_final_message: bool = False
 
 
 class CompletionParameters(Parameters):

@@ -37,7 +37,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Event:
-    """One generated token or, with `finish`, the end of a choice."""
+    """A step of one choice. Its text may hold marked control tokens, for the reply's parser."""
 
     prompt: int
     choice: int
@@ -46,6 +46,7 @@ class Event:
     finish: Literal["stop", "length"] | None
     prompt_tokens: int
     cached_tokens: int
+    is_token: bool
 
 
 class GuestClient:
@@ -153,6 +154,5 @@ def _open(frame: Frame, head: AnswerHead, prompt: int) -> Event:
             spelling = frame.spellings[start : start + frame.spellings[start - 1]]
             candidates.append(Candidate(spelling, max(_IMPOSSIBLE, logprob)))
     text, finish = wire.unpad(frame.text), _FINISH.get(frame.kind)
-    return Event(
-        prompt, frame.choice, text, candidates, finish, head.prompt_tokens, frame.cached_tokens
-    )
+    counts = head.prompt_tokens, frame.cached_tokens
+    return Event(prompt, frame.choice, text, candidates, finish, *counts, is_token=not finish)

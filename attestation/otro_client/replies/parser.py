@@ -19,11 +19,21 @@ class ReplyFormat:
     parallel_calls: bool = True
 
 
+@dataclass(frozen=True, repr=False)
+class MadeCall:
+    # Among the calls of its reply.
+    index: int
+    id: str
+    name: str
+    # A JSON object.
+    arguments: str
+
+
 @dataclass
 class Delta:
     reasoning: str = ""
     content: str = ""
-    calls: list[dict[str, Any]] = field(default_factory=list)
+    calls: list[MadeCall] = field(default_factory=list)
 
 
 class ReplyParser:
@@ -117,13 +127,14 @@ class ReplyParser:
         return text, bool(found)
 
     def _emit_calls(self, text: str) -> bool:
-        functions = [self._function(value) for value in _json_values(text)]
-        if not functions or not all(functions):
+        values = _json_values(text)
+        functions = [function for value in values if (function := self._function(value))]
+        if not functions or len(functions) < len(values):
             return False
         for function in functions:
             if self._format.parallel_calls or not self.calls:
-                call = {"id": f"call_{secrets.token_hex(12)}", "type": "function"}
-                self._delta.calls.append({"index": self.calls, **call, "function": function})
+                call_id = f"call_{secrets.token_hex(12)}"
+                self._delta.calls.append(MadeCall(self.calls, call_id, **function))
                 self.calls += 1
         return True
 

@@ -1,0 +1,1 @@
+"""Turns what any API asks for into padded requests."""
