@@ -95,3 +95,21 @@ class SecretIds:
 
     def __repr__(self) -> str:
         return f"<SecretIds of {len(self)} tokens>"
+
+
+@dataclass(frozen=True, slots=True, repr=False, eq=False)
+class PaddedIds:
+    """Copies of a prompt's first id, and then its ids. Only how many there are in all is public."""
+
+    ids: SecretIds
+    count: bytes
+    """The number of real ids, as a little-endian 32-bit word."""
+
+    @classmethod
+    def of(cls, words: bytes, edges: Iterable[int]) -> PaddedIds | None:
+        """From ids that 0xFF bytes follow, up to the first of the rising edges that holds them."""
+        require_instructions()
+        from otro import _core
+
+        padded = _core.pad_ids(words, list(edges))
+        return padded and cls(SecretIds(padded[0]), padded[1])

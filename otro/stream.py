@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from threading import Lock
 from typing import TYPE_CHECKING
 
@@ -43,3 +44,39 @@ class DecodeStream:
         """One last frame with whatever was waiting."""
         with self._lock:
             return self._stream.finish()
+
+    def padded(self, end_ids: Iterable[int]) -> PaddedStream:
+        """A stream that goes on from here, in place of this one."""
+        from otro import _core
+
+        with self._lock:
+            return PaddedStream(self._core, _core.PaddedStream(self._stream, list(end_ids)))
+
+
+class PaddedStream:
+    """Takes ids after an end token or a stop string too, and shows nothing of where that was.
+
+    A frame comes with two opaque bytes for its kind: 0 a token, 1 an end token, 2 the frame after
+    the end, with the text that was waiting, 3 the last frame of a text that has not ended, and 7
+    any frame after kind 2.
+    """
+
+    def __init__(self, core: _core.Tokenizer, stream: _core.PaddedStream) -> None:
+        self._core = core
+        self._stream = stream
+        self._lock = Lock()
+
+    def step(self, token: SecretIds) -> tuple[bytes, bytes]:
+        with self._lock:
+            frame = self._core.step_padded(self._stream, bytes(token))
+        return frame[:2], frame[2:]
+
+    def finish(self) -> tuple[bytes, bytes]:
+        with self._lock:
+            frame = self._stream.finish()
+        return frame[:2], frame[2:]
+
+    def reveal_ended(self) -> bool:
+        """The host learns the answer, so ask only at the edge of a bucket."""
+        with self._lock:
+            return self._stream.ended()

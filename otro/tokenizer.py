@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 from otro.cpu import require_instructions
 from otro.errors import UnsupportedTokenizerError
 from otro.pool import PoolSettings, PoolStats
-from otro.secret import SecretIds, SecretText
+from otro.secret import PaddedIds, SecretIds, SecretText
 from otro.spec import describe
 from otro.stages import recognise
 from otro.stream import DecodeStream, reveal_frames
@@ -102,7 +102,7 @@ class Tokenizer:
         filling = [padding.pad_id] * (size - len(ids))
         return ids + filling if padding.direction == "Right" else filling + ids
 
-    # Opaque buffers, for the service. These never truncate or pad the ids.
+    # Opaque buffers, for the service. These ignore the file's truncation and padding.
 
     def encode_secret(
         self, text: SecretText, add_special_tokens: bool = True, on_cost: OnCost | None = None
@@ -113,6 +113,21 @@ class Tokenizer:
         escape.
         """
         return SecretIds(self._core.advance(self._begin(text, add_special_tokens, on_cost), 0))
+
+    def encode_padded(
+        self,
+        text: SecretText,
+        edges: Iterable[int],
+        add_special_tokens: bool = True,
+        on_cost: OnCost | None = None,
+    ) -> PaddedIds | None:
+        """Pads the ids to the first of the rising edges that holds them, and shows only that edge.
+
+        Gives None if none does.
+        """
+        encoding = self._begin(text, add_special_tokens, on_cost)
+        padded = self._core.finish_padded(encoding, list(edges))
+        return padded and PaddedIds(SecretIds(padded[0]), padded[1])
 
     def _begin(self, text: SecretText, special: bool, on_cost: OnCost | None) -> _core.Encoding:
         encoding = self._core.begin(text.padded, text.control, special)
@@ -145,12 +160,16 @@ class Tokenizer:
         skip_special_tokens: bool = True,
         stop: Sequence[SecretText] = (),
         after: SecretIds | None = None,
+        mark_special_tokens: bool = False,
     ) -> DecodeStream:
         """`after` is the prompt that the answer continues. Its last 16 tokens decide whether a
         leading space stays, and may leave a character for the answer to finish.
+
+        With `mark_special_tokens` none is skipped, and each is the byte 0xFE and then its name.
         """
         context = bytes(after[-CONTEXT_TOKENS:]) if after else b""
-        stream = self._core.stream(skip_special_tokens, [text.padded for text in stop], context)
+        stops = [text.padded for text in stop]
+        stream = self._core.stream(skip_special_tokens, mark_special_tokens, stops, context)
         return DecodeStream(self._core, stream)
 
     @property
@@ -194,6 +213,15 @@ class Tokenizer:
     def take_recorded_slots(self) -> list[tuple[int, int, int]]:
         """What the host saw since the last call: pool (0 encodes, 1 decodes), epoch and slot."""
         return list(struct.iter_unpack("3I", self._core.take_recorded_slots()))
+
+
+def plain_tokens(source: str | os.PathLike[str]) -> list[tuple[bytes, bool]]:
+    """For each id, its bytes and whether decoding skips it as special. All of this is public."""
+    require_instructions()
+    from otro import _core
+
+    file = read(locate(source, None))
+    return _core.plain_tokens(describe(file, recognise(file)))
 
 
 def _for_core(pool: PoolSettings) -> _core.PoolSettings:

@@ -23,6 +23,8 @@ class Feature(StrEnum):
     HEARTBEAT = "heartbeat"
     # The guest follows a padded automaton, and shows the host only its size.
     GRAMMAR = "grammar"
+    # An answer's text can have its control tokens, each as wire.CONTROL_MARK and then its name.
+    CONTROL_MARKS = "control_marks"
     # The guest applies biases without showing the host their ids or values.
     HIDDEN_BIASES = "hidden_biases"
     # The host sees only a bucket of an answer's token count, and of a prompt's.

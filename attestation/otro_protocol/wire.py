@@ -37,6 +37,7 @@ MODEL_ROUTE = "/otro/v1/model"
 GENERATE_ROUTE = "/otro/v1/generate"
 MEDIA_TYPE = "application/vnd.otro.padded"
 PADDING = b"\xff"  # Never a byte of UTF-8.
+CONTROL_MARK = b"\xfe"  # Nor is this.
 
 MAX_PROMPT_BYTES = 4 << 20
 MAX_SCHEMA_BYTES = 64 << 10
@@ -157,6 +158,8 @@ class ModelCard(_Message):
     template_tokens: dict[str, str]
     control_tokens: list[str]
     sampling: Annotated[Sampling, features.ignoring_unknown(Sampling)]
+    # Those that an envelope may rely on, with this model and the guest's engine.
+    features: Annotated[tuple[str, ...], Needs(Feature.FEATURES)] = ()
 
 
 class Envelope(_Message):
@@ -179,6 +182,7 @@ class Envelope(_Message):
     overlap: bool = False
     sampling: Sampling = Sampling()
     grammar_size: Annotated[int, Needs(Feature.GRAMMAR)] = 0
+    mark_controls: Annotated[bool, Needs(Feature.CONTROL_MARKS)] = False
     hide_biases: Annotated[bool, Needs(Feature.HIDDEN_BIASES)] = False
     answer_buckets: Annotated[Buckets | None, Needs(Feature.HIDDEN_ANSWER_LENGTH)] = None
     prompt_buckets: Annotated[Buckets | None, Needs(Feature.HIDDEN_PROMPT_LENGTH)] = None
@@ -267,6 +271,8 @@ class Frame:
     text: bytes = b""
     spellings: bytes = b""
     logprobs: bytes = b""
+    # Two bytes that are sent in place of `kind`, by a guest whose Python code must not know it.
+    hidden_kind: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -280,9 +286,11 @@ class AnswerHead:
 
     SIZE = _ANSWER_HEAD.size
 
-    def pack(self) -> bytes:
+    def pack(self, hidden_count: bytes = b"") -> bytes:
+        """The four bytes of `hidden_count` are sent in place of `prompt_tokens`."""
         sizes = (self.text_size, self.token_size, self.candidates)
-        return _ANSWER_HEAD.pack(_MAGIC, VERSION, *sizes, self.prompt_tokens)
+        head = _ANSWER_HEAD.pack(_MAGIC, VERSION, *sizes, self.prompt_tokens)
+        return head[: self.SIZE - len(hidden_count)] + hidden_count
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
@@ -296,6 +304,7 @@ class AnswerHead:
 
     def pack_frame(self, frame: Frame) -> bytes:
         head = _FRAME_HEAD.pack(frame.kind, frame.choice, frame.cached_tokens)
+        head = frame.hidden_kind + head[len(frame.hidden_kind) :]
         body = head + frame.text + frame.spellings + frame.logprobs
         return body.ljust(self.frame_size, PADDING)
 

@@ -95,6 +95,12 @@ Secret<std::vector<u32>> Tokenizer::advance(Encoding& encoding, size_t every) {
   return encoding.advance(every, oram);
 }
 
+std::optional<PaddedIds> Tokenizer::finish_padded(Encoding& encoding, std::span<const u32> edges) {
+  const std::shared_ptr<Pools> current = pools();
+  Lease oram(*current, kEncodePool);
+  return encoding.finish_padded(edges, oram);
+}
+
 Spelled Tokenizer::spell(Secret<std::span<const u32>> ids) {
   // Takes the lock a batch at a time, so that a long text doesn't hold up the streams.
   struct Shared final : Reader {
@@ -108,13 +114,13 @@ Spelled Tokenizer::spell(Secret<std::span<const u32>> ids) {
   return spelling_.spell(ids, oram);
 }
 
-Stream Tokenizer::stream(bool skip_special, Stops stops) const {
-  return Stream(spelling_, strip_leading_space_, skip_special, std::move(stops));
+Stream Tokenizer::stream(Specials specials, Stops stops) const {
+  return Stream(spelling_, strip_leading_space_, specials, std::move(stops));
 }
 
 Secret<std::vector<u8>> Tokenizer::decode(Secret<std::span<const u32>> ids, bool skip_special) {
   Spelled tokens = spell(ids);
-  Stream text = stream(skip_special, Stops({}));
+  Stream text = stream(skip_special ? Specials::kSkipped : Specials::kKept, Stops({}));
   if (byte_fallback_) text.replace_broken_runs(tokens);
   std::vector<u8> frames((ids.size() + 1) * text.frame_size());
   text.step(tokens, frames.data());

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string_view>
 
-#include "decode/stream.h"
+#include "decode/padded_stream.h"
 #include "encode/encoder.h"
 #include "oram/pool.h"
 
@@ -36,10 +36,11 @@ class Tokenizer {
 
   // As Encoding::advance. Pads its last epoch, and holds no copy once it has returned.
   Secret<std::vector<u32>> advance(Encoding& encoding, size_t every);
+  std::optional<PaddedIds> finish_padded(Encoding& encoding, std::span<const u32> edges);
 
-  // All streams share the decoder's epochs: an answer's token count is public.
+  // All streams share the decoder's epochs: an answer's number of frames is public.
   Spelled spell(Secret<std::span<const u32>> ids);
-  Stream stream(bool skip_special, Stops stops) const;
+  Stream stream(Specials specials, Stops stops) const;
 
   // A frame for each id, and one more.
   Secret<std::vector<u8>> decode(Secret<std::span<const u32>> ids, bool skip_special);

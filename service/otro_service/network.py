@@ -13,12 +13,27 @@ from transformers.masking_utils import causal_mask_function, sdpa_mask
 _NAME = "sdpa_in_steps"
 
 
-def next_logits(network: Any, ids: torch.Tensor, kv_cache: Any) -> torch.Tensor:
-    """Adds the ids to the cache, and scores the token after them."""
+def next_logits(
+    network: Any, ids: torch.Tensor, kv_cache: Any, pads: torch.Tensor | None = None
+) -> torch.Tensor:
+    """Adds the ids to the cache, and scores the next token as if the first `pads` were absent."""
     arguments = {_cache_argument(network.__class__): kv_cache}
+    if pads is not None:
+        arguments |= _without_pads(pads, kv_cache.get_seq_length(), len(ids), network.dtype)
     output = network(ids[None], **arguments, use_cache=True, logits_to_keep=1)
     logits: torch.Tensor = output.logits[0, -1].float()
     return logits
+
+
+def _without_pads(
+    pads: torch.Tensor, cached: int, new: int, dtype: torch.dtype
+) -> dict[str, torch.Tensor]:
+    """The mask is spelled out, because transformers would search a short one on the CPU."""
+    keys = torch.arange(cached + new, device=pads.device)
+    queries = keys[cached:, None]
+    is_seen = (keys >= pads) & (keys < queries) | (keys == queries)
+    mask = torch.where(is_seen, 0, torch.finfo(dtype).min).to(dtype)
+    return {"attention_mask": mask[None, None], "position_ids": (queries - pads).clamp(min=0).T}
 
 
 @cache

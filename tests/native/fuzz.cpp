@@ -33,7 +33,7 @@ void exercise(Tokenizer& tokenizer, std::span<const u8> input) {
   tokenizer.decode(ids, input.size() % 2);
   const std::span<const u8> stops[] = {input.last(input.size() % 7),
                                        input.first(input.size() % 200)};
-  Stream stream = tokenizer.stream(false, Stops(stops));
+  Stream stream = tokenizer.stream(Specials::kMarked, Stops(stops));
   std::vector<u8> frames((ids.size() + 1) * stream.frame_size());
   stream.step(tokenizer.spell(ids), frames.data());
   stream.finish(&frames[ids.size() * stream.frame_size()]);

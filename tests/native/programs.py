@@ -73,9 +73,12 @@ def run_stages(command, name, folder, scratch, monkeypatch):
     for text in texts(name):
         ids = reference.encode(text).ids
         expected += [ids, ids, list(reference.decode(ids).encode())]
+        edge = min(edge for edge in (256, 1 << 12, 1 << 15) if edge >= len(ids))
+        expected += [ids[:1] * (size - len(ids)) + ids for size in (edge, 1 << 15)]
     *lines, last = result.stdout.splitlines() or [result.stderr]
     assert last == "refused", result.stderr
     numbers = [list(map(int, line.split())) for line in lines]
-    assert [line for at, line in enumerate(numbers) if at % 4 != 3] == expected
+    assert [line for at, line in enumerate(numbers) if at % 7 not in (3, 6)] == expected
     assert bytes(numbers[3]).endswith(b" a ")  # The stream met its stop string.
+    assert bytes(numbers[6]).endswith(b" a \1")  # So did the padded one, and it says so.
     return result

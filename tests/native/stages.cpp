@@ -44,7 +44,30 @@ std::string shown(const std::vector<T>& values, T padding) {
 volatile u8 table[256], sink;
 __attribute__((noinline)) void planted_leak(u32 value) { sink = table[value % 256]; }
 
-// Four lines: the ids, the ids in chunks, the decoded bytes and the streamed ones.
+// Three lines: the ids padded as they are encoded, the same padded again, and a padded stream of
+// their beginning, with marks.
+std::string run_padded(Tokenizer& tokenizer, const std::vector<u8>& text, Stops stops) {
+  const u32 edges[] = {0, 256, 1 << 12, 1 << 15}, wider[] = {0, 1 << 15};
+  Encoding encoding(tokenizer.encoder(), {text, std::nullopt}, true);
+  const PaddedIds padded = tokenizer.finish_padded(encoding, edges).value();
+  std::vector<u32> words = padded.ids;
+  words.resize(words.size() + 9, ~0u);
+  const PaddedIds again = pad_ids(secret(words), wider).value();
+
+  const size_t count = declassify(Public::kTokenCount, padded.count);
+  const std::vector<u32> answer = secret(std::vector(padded.ids.end() - count, padded.ids.end()));
+  PaddedStream stream(tokenizer.stream(Specials::kMarked, std::move(stops)), {~0u});
+  std::vector<u8> frame(stream.frame_size()), texts;
+  for (size_t i = 0; i < std::min<size_t>(count, 100); ++i) {
+    stream.step(answer[i], tokenizer.spell({&answer[i], 1}), frame.data());
+    texts.insert(texts.end(), frame.begin() + 2, frame.end());
+  }
+  texts.push_back(stream.ended());
+  stream.finish(frame.data());
+  return shown(padded.ids, ~0u) + shown(again.ids, ~0u) + shown<u8>(texts, 0xFF);
+}
+
+// The ids, the ids in chunks, the decoded bytes and the streamed ones, and `run_padded`'s lines.
 std::string run(Tokenizer& tokenizer, const std::string& text, const std::string& mode) {
   const std::vector<u8> bytes = secret(std::vector<u8>(text.begin(), text.end()));
   const std::vector<u8> control = secret(std::vector<u8>((text.size() + 7) / 8, 0xFF));
@@ -65,7 +88,7 @@ std::string run(Tokenizer& tokenizer, const std::string& text, const std::string
     const std::vector<u8> stop = secret(std::vector<u8>{'S', 'T', 'O', 'P', 0xFF, 0xFF});
     const std::vector<u8> unused_stop = secret(std::vector<u8>(32, 0xFF));
     const std::span<const u8> stops[] = {stop, unused_stop};
-    Stream stream = tokenizer.stream(true, Stops(stops));
+    Stream stream = tokenizer.stream(Specials::kSkipped, Stops(stops));
     const size_t count = std::min<size_t>(answer.size(), 100);
     std::vector<u8> frames((count + 1) * stream.frame_size());
     for (size_t i = 0; i < count; ++i) {
@@ -75,7 +98,7 @@ std::string run(Tokenizer& tokenizer, const std::string& text, const std::string
     stream.prime(tokenizer.spell({answer.data(), std::min<size_t>(count, 3)}));
 
     return shown(ids, ~0u) + shown(joined, ~0u) + shown<u8>(decoded, 0xFF) +
-           shown<u8>(frames, 0xFF);
+           shown<u8>(frames, 0xFF) + run_padded(tokenizer, bytes, Stops(stops));
   } catch (const Refused&) {
     return "refused\n";
   }

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from typing import Annotated
+from unittest.mock import AsyncMock
 
 import openai
 import pytest
@@ -12,7 +13,7 @@ from otro_client.apis.prompts import Prompts
 from otro_client.session.guest import read_card
 from otro_protocol import features, onboarding, wire
 from otro_protocol.features import Needs
-from otro_service.routes import tenant
+from otro_service.inference.pipeline import Pipeline
 from tests.gateway.test_template import CARD
 from tests.onboarding.site import complete, otro
 
@@ -66,7 +67,7 @@ def test_no_prompt_goes_to_a_guest_that_lacks_a_feature(site, guest, monkeypatch
     assert (refused.value.status_code, refused.value.code) == (501, "unsupported_by_guest")
     assert len(site.relay.sent) < 1000
 
-    monkeypatch.setattr(tenant, "_FEATURES", ("hiding",))
+    monkeypatch.setattr(Pipeline, "features", AsyncMock(return_value=("hiding",)))
     monkeypatch.setattr(wire.Envelope, "model_validate_json", LaterEnvelope.model_validate_json)
     assert complete(site.client()) == "HiHi"
 
@@ -84,7 +85,8 @@ def test_a_guest_tells_more_only_to_a_client_that_asks(site):
         return session.get("features"), card.get("languages")
 
     assert told() == (None, None)
-    assert told(otro_features="unheard-of, features") == (["features", "heartbeat"], ["fr"])
+    listed, languages = told(otro_features="unheard-of, features")
+    assert (sorted(listed), languages) == (sorted(features.Feature), ["fr"])
     assert complete(site.client()) == "HiHi"
     assert "heartbeat" in json.loads(otro("onboard", "--json").stdout)["features"]
 

@@ -19,6 +19,8 @@ enum class Public {
   kRefused,
   kChunksReady,
   kStopped,
+  kTokenBucket,
+  kEndedByEdge,
 };
 
 // Under memcheck a secret is "undefined", so that a branch or an address made from it is reported.

@@ -12,10 +12,11 @@ size_t Lossy::public_length(std::string_view bytes) {
   std::string padded(bytes);
   padded.resize(round_up(bytes.size(), 8));
   const u8* const data = reinterpret_cast<const u8*>(padded.data());
-  return Lossy().feed(data, padded.size(), u32(bytes.size()), true).compact();
+  return Lossy().feed(data, padded.size(), u32(bytes.size()), ~0u).compact();
 }
 
-Cells Lossy::feed(Secret<const u8*> bytes, size_t size, Secret<u32> length, bool last) {
+Cells Lossy::feed(Secret<const u8*> bytes, size_t size, Secret<u32> length, Mask last,
+                  Mask marked) {
   Cells input(8 + size);
   input.set(0, waiting_);
   for (size_t i = 0; i < size; i += 8) {
@@ -28,7 +29,7 @@ Cells Lossy::feed(Secret<const u8*> bytes, size_t size, Secret<u32> length, bool
   Cells sequences(input.size());
   for (size_t i = 0; i < input.size(); i += 8) {
     const Utf8 utf8 = read_utf8(input, i);
-    sequences.set(i, utf8.length | (utf8.whole & kWhole) | (utf8.unfinished & (last ? 0 : kWaits)));
+    sequences.set(i, utf8.length | (utf8.whole & kWhole) | (utf8.unfinished & (~last & kWaits)));
   }
 
   Cells output(3 * input.size());
@@ -51,6 +52,9 @@ Cells Lossy::feed(Secret<const u8*> bytes, size_t size, Secret<u32> length, bool
     for (u32 k = 0; k < 3; ++k) waits[k] |= cell & has(sequence, kWaits) & equal(from_end, k);
   }
   waiting_ = Words{0, 0, 0, 0, 0, either(waits[2]), either(waits[1]), either(waits[0])};
+  // What was waiting has the first 24 cells, and begins with holes. It moves up to make room.
+  for (size_t i = 0; i < 23; ++i) output[i] = output[i + 1];
+  output[23] = marked & (kByte | kMark);
   output.compact();
   return output;
 }

@@ -13,14 +13,18 @@ namespace otro {
 // A cell that holds a byte of output. Zero is a hole.
 constexpr u32 kByte = 1 << 8;
 
+// Stands before a special token's name. Like all bytes that UTF-8 lacks, no piece can give it.
+constexpr u8 kMark = 0xFE;
+
 class Lossy {
  public:
   // The size of the text that the vocabulary's string `bytes` gives alone.
   static size_t public_length(std::string_view bytes);
 
   // `size` is a multiple of 8, and the first `length` bytes count, which is at most `size`. With
-  // `last`, nothing waits. The result's cells come first, and its holes after them.
-  Cells feed(Secret<const u8*> bytes, size_t size, Secret<u32> length, bool last);
+  // `last`, nothing waits. With `marked`, kMark comes between what was waiting and these bytes.
+  // The result's cells come first, and its holes after them.
+  Cells feed(Secret<const u8*> bytes, size_t size, Secret<u32> length, Mask last, Mask marked = 0);
 
  private:
   Words waiting_ = {};  // up to three cells, in the last lanes

@@ -13,12 +13,7 @@ namespace {
 // An entry's first word is the length (8 bits), the kind (3) and the long token's number.
 constexpr size_t kHeadBytes = 12, kHeadWords = 4;
 
-struct Entry {
-  std::string bytes;
-  u32 kind = 0;
-};
-
-Entry entry_for(const Spec& spec, std::string_view text) {
+PlainToken entry_for(const Spec& spec, std::string_view text) {
   if (spec.byte_level()) return {unmap_bytes(text).value_or(std::string(text)), Spelled::kKnown};
   if (const auto byte = fallback_byte(text)) {
     return {std::string(1, char(*byte)), Spelled::kKnown | Spelled::kFallback};
@@ -28,8 +23,8 @@ Entry entry_for(const Spec& spec, std::string_view text) {
 
 }  // namespace
 
-Spelling::Spelling(const Spec& spec) {
-  std::vector<Entry> entries;
+std::vector<PlainToken> plain_tokens(const Spec& spec) {
+  std::vector<PlainToken> entries;
   auto define = [&](const Token& token, u32 kind) {
     if (token.id >= entries.size()) entries.resize(token.id + 1);
     entries[token.id] = entry_for(spec, token.text);
@@ -42,6 +37,11 @@ Spelling::Spelling(const Spec& spec) {
     define(token, 0);
   }
   for (const AddedToken& token : spec.added) define(token, token.skipped ? Spelled::kSpecial : 0);
+  return entries;
+}
+
+Spelling::Spelling(const Spec& spec) {
+  std::vector<PlainToken> entries = plain_tokens(spec);
   entries.emplace_back();  // stands for every unknown id
 
   std::vector<u32> long_ids, numbers(entries.size());

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <vector>
 
 #include "ct/scan.h"
@@ -24,6 +25,14 @@ struct Spelled {
   Secret<std::vector<u8>> bytes;
   Secret<std::vector<u32>> lengths, kinds;
 };
+
+// A token as the vocabulary has it, which is public. An id that is not in use has no kind.
+struct PlainToken {
+  std::string bytes;
+  u32 kind = 0;
+};
+
+std::vector<PlainToken> plain_tokens(const Spec& spec);
 
 class Spelling {
  public:

@@ -17,9 +17,11 @@ Stops::Stops(std::span<const Secret<std::span<const u8>>> padded) {
   }
 }
 
-void Stops::filter(Cells& text, bool last) {
-  if (stopped_) text = Cells();
-  if (stopped_ || stops_.empty()) return;
+// Unless an answer's length is hidden, it and its finish reason are public.
+bool Stops::stopped() const { return declassify(Public::kStopped, met_); }
+
+void Stops::filter(Cells& text, Mask last) {
+  if (stops_.empty()) return;
 
   Cells all = held_;
   all.resize(round_up(held_.size() + text.size(), 32));
@@ -47,16 +49,17 @@ void Stops::filter(Cells& text, bool last) {
     const u32 whole_bits = _mm256_movemask_epi8(__m256i(whole));
     const u32 begun_bits = _mm256_movemask_epi8(__m256i(begun));
     for (u32 i = 32; i-- > 0;) {
-      whole_at = select(has(whole_bits, 1u << i), u32(start) + i, whole_at);
-      begun_at = select(has(begun_bits, 1u << i), u32(start) + i, begun_at);
+      // A mark stays with its name.
+      const u32 at = u32(start) + i - (equal(all[ptrdiff_t(start + i) - 1], kByte | kMark) & 1);
+      whole_at = select(has(whole_bits, 1u << i), at, whole_at);
+      begun_at = select(has(begun_bits, 1u << i), at, begun_at);
     }
   }
 
-  // The answer's length and its finish reason are public.
-  stopped_ = declassify(Public::kStopped, ~equal(whole_at, ~0u));
-  const u32 shown = stopped_ ? whole_at
-                    : last   ? length
-                             : select(less(begun_at, length), begun_at, length);
+  const Mask meets = ~equal(whole_at, ~0u);
+  const u32 certain = select(~last & less(begun_at, length), begun_at, length);
+  const u32 shown = ~met_ & select(meets, whole_at, certain);
+  met_ = opaque(met_ | meets);
   text = all;
   for (size_t i = 0; i < text.size(); i += 8)
     text.set(i, text.at(i) & less(kLanes + u32(i), shown));

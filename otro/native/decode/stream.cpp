@@ -8,9 +8,10 @@
 namespace otro {
 
 // A token can release up to three bytes that were waiting for it.
-Stream::Stream(const Spelling& spelling, bool strip_leading_space, bool skip_special, Stops stops)
-    : longest_piece_(round_up(spelling.longest_as_text() + 3, 8)),
-      skipped_kinds_(skip_special ? Spelled::kSpecial : 0),
+Stream::Stream(const Spelling& spelling, bool strip_leading_space, Specials specials, Stops stops)
+    : longest_piece_(round_up(spelling.longest_as_text() + 3 + (specials == Specials::kMarked), 8)),
+      skipped_kinds_(specials == Specials::kSkipped ? Spelled::kSpecial : 0),
+      marked_kinds_(specials == Specials::kMarked ? Spelled::kSpecial : 0),
       strip_leading_space_(strip_leading_space),
       stops_(std::move(stops)) {}
 
@@ -18,9 +19,10 @@ Mask Stream::counts(Secret<u32> kind) const {
   return has(kind, Spelled::kKnown) & ~has(kind, skipped_kinds_);
 }
 
-Cells Stream::piece(const Spelled& tokens, size_t i) {
-  const u32 length = tokens.lengths[i] & counts(tokens.kinds[i]);
-  Cells text = lossy_.feed(tokens.token(i), tokens.stride, length, false);
+Cells Stream::piece(const Spelled& tokens, size_t i, Mask taken, Mask last) {
+  const u32 length = tokens.lengths[i] & taken & counts(tokens.kinds[i]);
+  const Mask marked = taken & has(tokens.kinds[i], marked_kinds_);
+  Cells text = lossy_.feed(tokens.token(i), tokens.stride, length, last, marked);
   text.resize(longest_piece_);
   if (strip_leading_space_) {
     const u32 strips = at_start_ & equal(text[0], kByte | ' ');
@@ -30,7 +32,7 @@ Cells Stream::piece(const Spelled& tokens, size_t i) {
   return text;
 }
 
-void Stream::write(Cells text, bool last, Secret<u8*> frame) {
+void Stream::write(Cells text, Mask last, Secret<u8*> frame) {
   stops_.filter(text, last);
   const size_t size = frame_size();
   text.resize(size);
@@ -45,11 +47,14 @@ void Stream::prime(const Spelled& tokens) {
 }
 
 void Stream::step(const Spelled& tokens, Secret<u8*> frames) {
-  for (size_t i = 0; i < tokens.size(); ++i)
-    write(piece(tokens, i), false, frames + i * frame_size());
+  for (size_t i = 0; i < tokens.size(); ++i) write(piece(tokens, i), 0, frames + i * frame_size());
 }
 
-void Stream::finish(Secret<u8*> frame) { write(lossy_.feed(nullptr, 0, 0, true), true, frame); }
+void Stream::step_if(Mask taken, const Spelled& token, Mask last, Secret<u8*> frame) {
+  write(piece(token, 0, taken, last), last, frame);
+}
+
+void Stream::finish(Secret<u8*> frame) { write(lossy_.feed(nullptr, 0, 0, ~0u), ~0u, frame); }
 
 void Stream::replace_broken_runs(Spelled& tokens) const {
   // Skipped tokens don't end a run. So each token looks ahead to the next three that count.

@@ -110,9 +110,7 @@ void Encoding::append(Secret<std::span<const u32>> cells, u32 flags) {
   for (u32 cell : cells) pending_[at++] = cell | flags;
 }
 
-Secret<std::vector<u32>> Encoding::advance(size_t every, Reader& oram) {
-  if (every > kLargestChunk) throw std::invalid_argument("a chunk has at most 65,536 ids");
-  if (done()) return {};
+Secret<u32> Encoding::collect(size_t every, Reader& oram) {
   if (!merger_) {
     long_words_.merge_picked(encoder_.merges_, text_, oram);
     merger_.emplace(encoder_.merges_, std::move(text_), used_, long_words_.stripe());
@@ -122,7 +120,22 @@ Secret<std::vector<u32>> Encoding::advance(size_t every, Reader& oram) {
   append({merger_->text().data() + collected_, final - collected_}, 0);
   collected_ = final;
   if (done() && add_special_tokens_) append(encoder_.ids_after_, kId);
-  const u32 count = pending_.compact();
+  return pending_.compact();
+}
+
+std::optional<PaddedIds> Encoding::finish_padded(std::span<const u32> edges, Reader& oram) {
+  if (merger_) throw std::logic_error("this encoding has handed out ids already");
+  const u32 count = collect(0, oram);
+  const std::optional<size_t> edge = edge_for(count, edges);
+  if (!edge) return std::nullopt;
+  pending_.resize(*edge);
+  return pad_in_front(encoder_.to_ids(pending_, *edge), count);
+}
+
+Secret<std::vector<u32>> Encoding::advance(size_t every, Reader& oram) {
+  if (every > kLargestChunk) throw std::invalid_argument("a chunk has at most 65,536 ids");
+  if (done()) return {};
+  const u32 count = collect(every, oram);
 
   // The engine's work shows the length of its prompt anyway.
   if (done()) return encoder_.to_ids(pending_, declassify(Public::kTokenCount, count));

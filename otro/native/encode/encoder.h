@@ -9,6 +9,7 @@
 #include "encode/long_words.h"
 #include "encode/merger.h"
 #include "encode/nfc.h"
+#include "encode/padding.h"
 #include "encode/words.h"
 
 namespace otro {
@@ -64,7 +65,13 @@ class Encoding {
   // kLargestChunk. How many ids there are is declassified.
   Secret<std::vector<u32>> advance(size_t every, Reader& oram);
 
+  // In place of `advance`: goes to the end, and declassifies only the count's edge. Gives nothing
+  // if the count is past the last one.
+  std::optional<PaddedIds> finish_padded(std::span<const u32> edges, Reader& oram);
+
  private:
+  // Merges on, and returns how many tokens are pending.
+  Secret<u32> collect(size_t every, Reader& oram);
   void append(Secret<std::span<const u32>> cells, u32 flags);
 
   const Encoder& encoder_;

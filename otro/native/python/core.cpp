@@ -47,6 +47,12 @@ nb::bytes to_python(const std::vector<T>& values) {
   return nb::bytes(values.data(), values.size() * sizeof(T));
 }
 
+// The count goes as four opaque bytes, since Python's small ints would show it.
+nb::object to_python(const std::optional<PaddedIds>& padded) {
+  if (!padded) return nb::none();
+  return nb::make_tuple(to_python(padded->ids), nb::bytes(&padded->count, sizeof(u32)));
+}
+
 PaddedText padded(const nb::bytes& text, const std::optional<nb::bytes>& control) {
   return {view(text), control ? std::optional(view(*control)) : std::nullopt};
 }
@@ -137,18 +143,47 @@ void bind_decoding(nb::module_& module, nb::class_<Tokenizer>& tokenizer) {
              return to_python(
                  without_gil([&] { return self.decode(view<u32>(ids), skip_special); }));
            })
-      .def("stream",
-           [](Tokenizer& self, bool skip_special, std::vector<nb::bytes> stops, nb::bytes after) {
-             std::vector<std::span<const u8>> views;
-             for (const nb::bytes& stop : stops) views.push_back(view(stop));
-             Stream stream = self.stream(skip_special, Stops(views));
-             without_gil([&] { stream.prime(self.spell(view<u32>(after))); });
-             return stream;
-           })
+      .def(
+          "stream",
+          [](Tokenizer& self, bool skip, bool mark, std::vector<nb::bytes> stops, nb::bytes after) {
+            std::vector<std::span<const u8>> views;
+            for (const nb::bytes& stop : stops) views.push_back(view(stop));
+            const Specials unmarked = skip ? Specials::kSkipped : Specials::kKept;
+            Stream stream = self.stream(mark ? Specials::kMarked : unmarked, Stops(views));
+            without_gil([&] { stream.prime(self.spell(view<u32>(after))); });
+            return stream;
+          })
       .def("step", [](Tokenizer& self, Stream& stream, nb::bytes ids) {
         std::vector<u8> frames(view<u32>(ids).size() * stream.frame_size());
         without_gil([&] { stream.step(self.spell(view<u32>(ids)), frames.data()); });
         return to_python(frames);
+      });
+}
+
+void bind_padding(nb::module_& module, nb::class_<Tokenizer>& tokenizer) {
+  using Ids = std::vector<u32>;
+  module.def("pad_ids", [](nb::bytes words, const Ids& edges) {
+    return to_python(pad_ids(view<u32>(words), edges));
+  });
+  nb::class_<PaddedStream>(module, "PaddedStream")
+      .def(nb::init<Stream, Ids>())
+      .def("ended", &PaddedStream::ended)
+      .def("finish", [](PaddedStream& self) {
+        std::vector<u8> frame(self.frame_size());
+        self.finish(frame.data());
+        return to_python(frame);
+      });
+  tokenizer
+      .def("finish_padded",
+           [](Tokenizer& self, Encoding& encoding, const Ids& edges) {
+             return to_python(without_gil([&] { return self.finish_padded(encoding, edges); }));
+           })
+      .def("step_padded", [](Tokenizer& self, PaddedStream& stream, nb::bytes token) {
+        const std::span<const u32> id = view<u32>(token);
+        if (id.size() != 1) throw std::invalid_argument("a padded stream takes one id a step");
+        std::vector<u8> frame(stream.frame_size());
+        without_gil([&] { stream.step(id[0], self.spell(id), frame.data()); });
+        return to_python(frame);
       });
 }
 
@@ -165,8 +200,18 @@ NB_MODULE(_core, module) {
   bind_pools(module, tokenizer);
   bind_encoding(module, tokenizer);
   bind_decoding(module, tokenizer);
+  bind_padding(module, tokenizer);
   tokenizer.def("__init__", [](Tokenizer* self, nb::bytes spec, const PoolSettings& settings) {
     without_gil([&] { new (self) Tokenizer({spec.c_str(), spec.size()}, settings); });
+  });
+
+  module.def("plain_tokens", [](nb::bytes spec) {
+    nb::list tokens;
+    for (const auto& [bytes, kind] : plain_tokens(Spec::parse({spec.c_str(), spec.size()}))) {
+      const bool special = kind & Spelled::kSpecial;
+      tokens.append(nb::make_tuple(nb::bytes(bytes.data(), bytes.size()), special));
+    }
+    return tokens;
   });
 
   module.def("all_below", [](nb::bytes ids, u32 limit) {

@@ -1,9 +1,10 @@
 """Ids in, ids out. An adapter that needs ids as Python ints makes them with `shifted`."""
 
+import json
 from collections.abc import AsyncGenerator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from otro import SecretIds
 from otro_base.moved import forward
@@ -32,6 +33,9 @@ class Job:
     unsafe_schema: bytes = b""  # Padded JSON. Following it branches on the answer.
     head_start: HeadStart | None = None
     is_prefix: bool = False  # All but the last id begin a prompt to come. The token goes unread.
+    grammar: bytes = b""  # A padded automaton.
+    # Only if copies of its first id pad the prompt in front: how many ids are real, as a uint32.
+    prompt_count: bytes = b""
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,6 +60,9 @@ class Engine(Protocol):
     def generate(self, job: Job) -> AsyncGenerator[Step]:
         """Closing the generator frees the job. A refused job or a dead engine raises ApiError."""
 
+    async def can_pad_prompts(self) -> bool:
+        """Whether it takes a job with a `prompt_count`."""
+
     def close(self) -> None: ...
 
 
@@ -63,6 +70,19 @@ def check_prompt(job: Job, vocab_size: int) -> None:
     """A tokenizer can have a token that its network lacks, and a GPU would fault on it."""
     if not job.prompt.all_below(vocab_size):
         raise ApiError("The prompt has a token that this model lacks.", param="prompt")
+
+
+def can_skip_pads(config: Any, context_length: int) -> bool:
+    """Whether a network's configuration, from transformers, lets the device alone hide pads.
+
+    The CPU decides what has left a sliding window, and for two kinds of RoPE it reads positions.
+    """
+    rope = json.dumps(getattr(config, "rope_parameters", None))
+    return not (
+        (getattr(config, "sliding_window", None) or context_length) < context_length
+        or getattr(config, "alibi", False)
+        or any(f'"{kind}"' in rope for kind in ("dynamic", "longrope"))
+    )
 
 
 def schema_refused() -> ApiError:

@@ -16,8 +16,9 @@ from transformers.utils.logging import disable_progress_bar
 from otro import SecretIds
 from otro_protocol import wire
 from otro_service.batch import MAX_TOKENS_A_STEP
-from otro_service.engines import HeadStart, Job, Step, check_prompt, schema_refused
+from otro_service.engines import HeadStart, Job, Step, can_skip_pads, check_prompt, schema_refused
 from otro_service.engines.sampler import Sampler
+from otro_service.engines.steering import Grammar, Vocabulary, token_symbols, upload
 from otro_service.model import ServedModel
 from otro_service.network import next_logits, use_fused_attention
 
@@ -31,6 +32,7 @@ class _Progress:
 
     cache: DynamicCache
     tokens: int = 0
+    pads: torch.Tensor | None = None
 
 
 class EmbeddedEngine:
@@ -72,6 +74,10 @@ class EmbeddedEngine:
                 self._free(steps.close)
         raise wire.engine_failed()
 
+    async def can_pad_prompts(self) -> bool:
+        config = self._network.config.get_text_config()
+        return can_skip_pads(config, self._model.card.context_length)
+
     def close(self) -> None:
         self.alive = False
         self._thread.shutdown()
@@ -96,18 +102,26 @@ class EmbeddedEngine:
     @torch.inference_mode()
     def _run(self, job: Job) -> Generator[Step | None]:
         """Does one forward pass each time it is advanced. Yields None during the prefill."""
-        grammar = self._grammar(job.unsafe_schema) if job.unsafe_schema else None
+        matcher = self._matcher(job.unsafe_schema) if job.unsafe_schema else None
+        grammar = Grammar(job.grammar, self._symbols) if job.grammar else None
         prompt = self._to_device(job.prompt)
         sampler = Sampler(job, prompt, self._vocab_size)
         progress = self._prefixes.pop(job.head_start, None) or self._new_progress()
+        if job.prompt_count:
+            real = upload(np.frombuffer(job.prompt_count, np.int32), self._device)
+            progress.pads = len(prompt) - real
         logits = self._advance(progress, prompt)
         while progress.tokens < len(prompt):
             yield None
             logits = self._advance(progress, prompt)
         for count in range(1, job.max_tokens + 1):
-            latest = sampler.choose(self._allowed(logits, grammar) if grammar else logits)
-            if grammar:
-                grammar.consume_token(int(latest))
+            if matcher:
+                latest = sampler.choose(self._allowed(logits, matcher))
+                matcher.consume_token(int(latest))
+            elif grammar:
+                grammar.advance(latest := sampler.choose(grammar.restrict(logits)))
+            else:
+                latest = sampler.choose(logits)
             finish: Literal["stop", "length"] | None = None
             if not job.sampling.ignore_eos and (latest == self._end_ids).any():
                 finish = "stop"
@@ -119,7 +133,7 @@ class EmbeddedEngine:
                 candidates = _from_device(ranked)
                 logprobs = logits.log_softmax(0)[ranked].cpu().numpy().tobytes()
             yield Step(_from_device(latest), finish, 0, candidates, logprobs)
-            logits = next_logits(self._network, latest, progress.cache)
+            logits = next_logits(self._network, latest, progress.cache, progress.pads)
 
     def _to_device(self, ids: SecretIds) -> torch.Tensor:
         return torch.from_numpy(np.frombuffer(bytes(ids), np.int32).copy()).to(self._device).long()
@@ -129,16 +143,21 @@ class EmbeddedEngine:
 
     def _advance(self, progress: _Progress, prompt: torch.Tensor) -> torch.Tensor:
         ids = prompt[progress.tokens :][: PREFILL_TOKENS_A_STEP[self._device]]
-        logits = next_logits(self._network, ids, progress.cache)
+        logits = next_logits(self._network, ids, progress.cache, progress.pads)
         progress.tokens += len(ids)
         return logits
+
+    @cached_property
+    def _symbols(self) -> Vocabulary:
+        tokens = token_symbols(self._model.folder, self._model.end_ids, self._vocab_size)
+        return Vocabulary(tokens, self._device)
 
     @cached_property
     def _vocabulary(self) -> LLTokenizer:
         description = (self._model.folder / "tokenizer.json").read_text("utf-8")
         return LLTokenizer(description, self._vocab_size, sorted(self._model.end_ids))
 
-    def _grammar(self, schema: bytes) -> LLMatcher:
+    def _matcher(self, schema: bytes) -> LLMatcher:
         try:
             # With free white space, a small model can go on writing it for ever.
             grammar = LLMatcher.grammar_from_json_schema(
@@ -148,9 +167,9 @@ class EmbeddedEngine:
             raise schema_refused() from None
         return LLMatcher(self._vocabulary, grammar, log_level=0)
 
-    def _allowed(self, logits: torch.Tensor, grammar: LLMatcher) -> torch.Tensor:
-        mask = torch.frombuffer(bytearray(grammar.compute_logit_bias()), dtype=torch.uint8)
-        if grammar.is_error():
+    def _allowed(self, logits: torch.Tensor, matcher: LLMatcher) -> torch.Tensor:
+        mask = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8)
+        if matcher.is_error():
             raise schema_refused()
         return logits.masked_fill(mask[: len(logits)].to(self._device) == 0, -torch.inf)
 

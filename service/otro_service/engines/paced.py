@@ -1,7 +1,8 @@
 """An engine for tests and benchmarks: no model, but the pace of one on a GPU.
 
 Like vLLM, it batches all jobs into steps, prefills in chunks and caches prefixes in whole blocks.
-Its answer repeats the prompt, so that answers which get mixed up show.
+Its answer repeats the prompt, pads and all, so that answers which get mixed up show. It ignores
+grammars and biases.
 """
 
 import asyncio
@@ -72,7 +73,7 @@ class PacedEngine:
     async def generate(self, job: Job) -> AsyncGenerator[Step]:
         if job.unsafe_schema:
             raise wire.ApiError("The paced engine cannot follow a schema.", code="invalid_schema")
-        blocks = _block_hashes(job) if self._pace.cache_blocks else []
+        blocks = _block_hashes(job) if self._pace.cache_blocks and not job.prompt_count else []
         sequence = _Sequence(job, blocks, iter(self._answer(shift(job.prompt))))
         self._sequences[sequence] = None
         if self._stepping is None or self._stepping.done():
@@ -85,6 +86,9 @@ class PacedEngine:
         finally:
             self._sequences.pop(sequence, None)
         raise wire.engine_failed()
+
+    async def can_pad_prompts(self) -> bool:
+        return True
 
     def close(self) -> None:
         self.alive = False
@@ -135,10 +139,11 @@ class PacedEngine:
         if job.top_logprobs is not None:
             candidates = SecretIds(bytes(ids) * (1 + job.top_logprobs))
             logprobs = struct.pack("<f", 0) * len(candidates)
+        ends = token is None and not job.sampling.ignore_eos
         is_full = sequence.generated == job.max_tokens
         step = Step(
             ids,
-            "stop" if token is None else "length" if is_full else None,
+            "stop" if ends else "length" if is_full else None,
             sequence.cached,
             candidates,
             logprobs,

@@ -4,16 +4,16 @@ import secrets
 
 import torch
 
-from otro_protocol import wire
 from otro_service.engines import Job
+from otro_service.engines.steering import upload_biases
 
 
 class Sampler:
     def __init__(self, job: Job, prompt: torch.Tensor, vocab_size: int) -> None:
         self._sampling = job.sampling
         self._bias = torch.zeros(vocab_size, device=prompt.device)
-        for token, bias in wire.BIAS.iter_unpack(job.biases):
-            self._bias[token] = bias
+        if job.biases:
+            self._bias.scatter_add_(0, *upload_biases(job.biases, vocab_size, prompt.device))
         self._generated = torch.zeros_like(self._bias)
         self._in_prompt = torch.zeros_like(self._bias).index_fill(0, prompt, 1)
         seed = job.sampling.seed

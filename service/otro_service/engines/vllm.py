@@ -4,7 +4,7 @@ import os
 import secrets
 import struct
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ class VllmEngine:
     def __init__(self, model: ServedModel, *, confidential: bool = False) -> None:
         """A confidential engine refuses a model for which vLLM may read ids on the CPU."""
         self._end_ids, self._vocab_size = sorted(model.end_ids), model.vocab_size
+        self._can_pad: bool | None = None
         config = derive_config(model)
         if confidential:
             check_config(config)
@@ -61,6 +62,13 @@ class VllmEngine:
             refused = wire.ApiError("The engine refused these sampling parameters.")
             raise (schema_refused() if job.unsafe_schema else refused) from None
 
+    async def can_pad_prompts(self) -> bool:
+        """Only the worker knows which attention kernels it has chosen."""
+        if self._can_pad is None and self.alive:
+            with suppress(EngineDeadError):
+                self._can_pad = all(await self._llm.collective_rpc("can_pad_prompts"))
+        return bool(self._can_pad)
+
     def close(self) -> None:
         self._llm.shutdown()
 
@@ -70,7 +78,13 @@ class VllmEngine:
             **job.sampling.model_dump(),
             max_tokens=job.max_tokens,
             stop_token_ids=[] if job.sampling.ignore_eos else list(self._end_ids),
-            logit_bias=dict(wire.BIAS.iter_unpack(job.biases)) or None,
+            extra_args={
+                "grammar": job.grammar,
+                "biases": job.biases,
+                "prompt_count": job.prompt_count,
+            },
+            # A padded prompt's blocks hold later tokens than their hashes say.
+            skip_reading_prefix_cache=bool(job.prompt_count),
             logprobs=job.top_logprobs,
             flat_logprobs=True,
             structured_outputs=StructuredOutputsParams(json=schema) if schema else None,

@@ -1,6 +1,7 @@
 """Has vLLM's engine process work on shifted ids, from its socket to the model runner and back.
 
-It also gives unseeded requests their randomness, and keeps vLLM to kernels that come compiled.
+It also gives unseeded requests their randomness, keeps vLLM to kernels that come compiled, and
+hooks in `vllm_padding`.
 
 vLLM loads this as a worker extension, and does not start if that fails. Each change wraps a name
 of the one release that the `vllm` extra pins.
@@ -16,10 +17,13 @@ import torch
 import vllm
 from vllm.v1.worker.gpu.async_utils import AsyncOutput
 from vllm.v1.worker.gpu.model_runner import GPUModelRunner
+from vllm.v1.worker.gpu.sample.sampler import Sampler
 from vllm.v1.worker.gpu.states import RequestState
 
 from otro_protocol.architectures import READ_IN
+from otro_service.engines import vllm_padding
 from otro_service.engines.shifted import SHIFT, unshift_to_array
+from otro_service.engines.vllm_steering import Extras, Steering
 
 RELEASE = READ_IN["vllm"]
 _IN_THE_SCHEDULERS_PROCESS = ("uni", "vllm.v1.executor.uniproc_executor.UniProcExecutor")
@@ -36,6 +40,9 @@ class ShiftedIds:
             raise RuntimeError(f"OTRO cannot hide ids in {type(self.model_runner).__name__}.")
         install()
 
+    def can_pad_prompts(self: Any) -> bool:
+        return vllm_padding.can_pad(self.model_runner)
+
 
 def install() -> None:
     # These import much of vLLM, which must have chosen its platform first.
@@ -44,6 +51,11 @@ def install() -> None:
 
     _use_compiled_kernels()
     _wrap(Scheduler, "add_request", _seed_request)
+    _wrap(Scheduler, "add_request", _seal_extras)
+    _wrap(Sampler, "__init__", _steer_first)
+    _wrap(GPUModelRunner, "add_requests", vllm_padding.add_requests)
+    _wrap(GPUModelRunner, "prepare_attn", vllm_padding.prepare_attn)
+    _wrap(GPUModelRunner, "sample", vllm_padding.sample)
     _wrap(RequestState, "add_request", _add_request)
     _wrap(AsyncOutput, "__init__", _copy_output)
     _wrap(StructuredOutputManager, "accept_tokens", _accept_tokens)
@@ -89,6 +101,24 @@ def _fresh_seed() -> object:
     return np.frombuffer(secrets.token_bytes(8), np.int64).reshape(())
 
 
+def _seal_extras(original: Callable[..., None]) -> Callable[..., None]:
+    def add_request(self: object, request: Any) -> None:
+        Extras.seal(request.sampling_params)
+        original(self, request)
+
+    return add_request
+
+
+def _steer_first(original: Callable[..., None]) -> Callable[..., None]:
+    """Biases come before the penalties, as vLLM's own do."""
+
+    def create(self: Any, *arguments: object, **options: object) -> None:
+        original(self, *arguments, **options)
+        self.logits_processors.sort(key=lambda processor: not isinstance(processor, Steering))
+
+    return create
+
+
 def _add_request(original: Callable[..., None]) -> Callable[..., None]:
     """The ids go on to the accelerator as one array, and are never ints again."""
 
@@ -116,7 +146,7 @@ def _copy_output(original: Callable[..., None]) -> Callable[..., None]:
 
 
 def _accept_tokens(original: Callable[..., bool]) -> Callable[..., bool]:
-    """A grammar needs the real ids, which is why structured output is an unsafe opt-in."""
+    """vLLM's own grammars need the real ids, which is why a schema for them is unsafe."""
 
     def accept_tokens(self: object, request: Any, ids: list[int]) -> bool:
         if request.use_structured_output:

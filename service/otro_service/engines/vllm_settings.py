@@ -29,7 +29,7 @@ DEFAULT_ENVIRONMENT = {
 
 
 def arguments(model: ServedModel) -> dict[str, Any]:
-    # vLLM loads its own tokenizer for the vocabulary that grammars need. It is given no text.
+    # vLLM loads its own tokenizer for the vocabulary that unsafe schemas need. It is given no text.
     return {
         "model": str(model.folder),
         "max_model_len": model.card.context_length,
@@ -43,4 +43,6 @@ def arguments(model: ServedModel) -> dict[str, Any]:
         "compilation_config": {"mode": "NONE", "cudagraph_mode": "FULL_DECODE_ONLY"},
         "disable_log_stats": True,
         "worker_extension_cls": "otro_service.engines.vllm_plugin.ShiftedIds",
+        "logits_processors": ["otro_service.engines.vllm_steering:Steering"],
+        "additional_config": {"end_ids": sorted(model.end_ids)},
     }

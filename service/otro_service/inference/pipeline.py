@@ -7,25 +7,33 @@ import asyncio
 import hmac
 import logging
 import secrets
-import struct
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
+
+import numpy as np
 
 from otro import SecretIds, SecretText, TextRefusedError, Tokenizer
+from otro.secret import PaddedIds
 from otro_protocol import wire
+from otro_protocol.features import Feature, relied_on
 from otro_protocol.http.streaming import interleave
-from otro_protocol.wire import AnswerHead, ApiError, Envelope, Frame, FrameKind
-from otro_service.engines import Engine, Job, Step
+from otro_protocol.wire import AnswerHead, ApiError, Buckets, Envelope, Frame, FrameKind
+from otro_service.engines import Engine, Job
 from otro_service.inference.batched import Batched
+from otro_service.inference.choices import Choice
 from otro_service.inference.prefill import Prefill, Prompt
 from otro_service.model import ServedModel
 from otro_service.tenancy.quotas import Quota, Ticket
 from otro_service.tuning import Budget, TuningCollector, autotune
 
 log = logging.getLogger("otro")
+
+T = TypeVar("T")
+_MAX_BIAS_BITS = int(np.float32(wire.MAX_BIAS).view(np.uint32))
 
 
 class Pipeline:
@@ -62,25 +70,42 @@ class Pipeline:
         if not self.engine.alive:
             raise wire.engine_failed()
 
+    async def features(self) -> tuple[Feature, ...]:
+        """Those that a request's envelope may rely on, with this model and engine."""
+        possible = {
+            Feature.GRAMMAR: any(end < self.model.vocab_size for end in self.model.end_ids),
+            Feature.CONTROL_MARKS: True,
+            Feature.HIDDEN_BIASES: True,
+            Feature.HIDDEN_ANSWER_LENGTH: True,
+            Feature.HIDDEN_PROMPT_LENGTH: await self.engine.can_pad_prompts(),
+        }
+        return tuple(feature for feature, is_possible in possible.items() if is_possible)
+
+    async def card(self) -> wire.ModelCard:
+        return self.model.card.model_copy(update={"features": await self.features()})
+
     async def answer(
         self, request: wire.Request, ticket: Ticket | None = None
     ) -> AsyncGenerator[bytes]:
         """Yields the answer's head, and then its frames. Without a ticket there are no limits."""
         envelope, ticket = request.envelope, ticket or Ticket(Quota())
         self.check_ready()
+        await self._check_features(envelope)
         self._check_biases(request.biases)
         salt = self._cache_salt(envelope, ticket.key)
         async with AsyncExitStack() as until_first_token, AsyncExitStack() as until_end:
             await until_first_token.enter_async_context(ticket.quota.window(envelope.prompt_size))
-            prompt = await self._encode(request, salt, ticket, until_end)
+            prompt, count = await self._encode(request, salt, ticket, until_end)
             job = Job(
                 prompt=prompt.ids,
                 max_tokens=self._max_tokens(envelope, len(prompt.ids)),
                 cache_salt=salt,
-                sampling=envelope.sampling,
+                sampling=_for_engine(envelope),
                 top_logprobs=envelope.top_logprobs,
                 biases=request.biases,
                 unsafe_schema=request.unsafe_schema,
+                grammar=request.grammar,
+                prompt_count=count,
             )
             ticket.charge_prompt(len(prompt.ids))
             choices = [self._choice(request, prompt, job, index) for index in range(envelope.n)]
@@ -92,7 +117,7 @@ class Pipeline:
             candidates = 0 if job.top_logprobs is None else 1 + job.top_logprobs
             sizes = len(frame.text), self._tokenizer.token_size, candidates
             head = AnswerHead(*sizes, len(prompt.ids))
-            yield head.pack()
+            yield head.pack(count)
             try:
                 while frame:
                     ticket.check_admitted()
@@ -107,71 +132,83 @@ class Pipeline:
 
     async def _encode(
         self, request: wire.Request, salt: bytes, ticket: Ticket, until_end: AsyncExitStack
-    ) -> Prompt:
-        async def in_turn(work: Callable[[], SecretIds]) -> SecretIds:
-            await ticket.quota.tokenizer.acquire()
-            running = asyncio.get_running_loop().run_in_executor(self._encoders, work)
-            # A thread can't be cancelled, so the turn lasts as long as it does.
-            running.add_done_callback(lambda _: ticket.quota.tokenizer.release())
-            return await asyncio.shield(running)
-
-        envelope = request.envelope
-        # A chat's template has written the special tokens; a completion's author writes them.
-        is_chat = envelope.prompt_kind == "chat"
-        source: SecretText | SecretIds = SecretText(
-            request.prompt, request.control if is_chat else None
-        )
-        if envelope.prompt_kind == "ids":
-            source = SecretIds(request.prompt[: 4 * envelope.prompt_ids])
-            self._check_ids(source, "prompt")
-        encoding = self.prefill.encode(
-            source,
-            cache_salt=salt,
-            add_special_tokens=not is_chat,
-            may_overlap=envelope.overlap,
-            on_cost=ticket.charge_text,
-            run=in_turn,
-        )
+    ) -> tuple[Prompt, bytes]:
+        """Also gives the true count of a padded prompt, as opaque bytes."""
+        envelope, count = request.envelope, b""
+        source: SecretText | SecretIds = _text(request)
         try:
-            return await until_end.enter_async_context(encoding)
+            if envelope.prompt_buckets:
+                padded = await self._pad(request, envelope.prompt_buckets, ticket)
+                source, count = padded.ids, padded.count
+            elif envelope.prompt_kind == "ids":
+                source = SecretIds(request.prompt[: 4 * envelope.prompt_ids])
+                self._check_ids(source, "prompt")
+            encoding = self.prefill.encode(
+                source,
+                cache_salt=salt,
+                add_special_tokens=envelope.prompt_kind != "chat",
+                may_overlap=envelope.overlap,
+                on_cost=ticket.charge_text,
+                run=partial(self._in_turn, ticket),
+            )
+            return await until_end.enter_async_context(encoding), count
         except TextRefusedError as error:
             # The words were found before the refusal, which is a good part of the work.
             ticket.quota.text.charge(envelope.prompt_size)
             message = f"The tokenizer refused the prompt: {error}"
             raise ApiError(message, code="text_refused") from None
 
+    async def _pad(self, request: wire.Request, buckets: Buckets, ticket: Ticket) -> PaddedIds:
+        """All that is checked, refused or charged from here on is the edge."""
+        envelope, context = request.envelope, self.model.card.context_length
+        # Without `max_tokens`, a bucket that was cut short would leave the answer one token.
+        room = context - (envelope.max_tokens or 0)
+        edges = [0, *buckets.edges(max(0, room))]
+        if envelope.prompt_kind == "ids":
+            padded = await self._in_turn(ticket, partial(PaddedIds.of, request.prompt, edges))
+        else:
+            encode, special = self._tokenizer.encode_padded, envelope.prompt_kind != "chat"
+            work = partial(encode, _text(request), edges, special, ticket.charge_text)
+            padded = await self._in_turn(ticket, work)
+        if padded is None:
+            raise _too_long(context, f"the prompt has more than {edges[-1]}")
+        if len(padded.ids) == context:
+            raise _too_long(context, "the prompt's bucket takes all of it. Set max_tokens")
+        if envelope.prompt_kind == "ids":
+            self._check_ids(padded.ids, "prompt")
+        return padded
+
+    async def _in_turn(self, ticket: Ticket, work: Callable[[], T]) -> T:
+        await ticket.quota.tokenizer.acquire()
+        running = asyncio.get_running_loop().run_in_executor(self._encoders, work)
+        # A thread can't be cancelled, so the turn lasts as long as it does.
+        running.add_done_callback(lambda _: ticket.quota.tokenizer.release())
+        return await asyncio.shield(running)
+
     async def _choice(
         self, request: wire.Request, prompt: Prompt, job: Job, index: int
     ) -> AsyncGenerator[Frame]:
-        """One frame for each token, and a last one that says why the choice ended."""
+        envelope = request.envelope
         open_stream = partial(
             self._tokenizer.decode_stream,
+            mark_special_tokens=envelope.mark_controls,
             stop=[SecretText(stop) for stop in request.stops],
-            after=None if request.envelope.prompt_kind == "chat" else job.prompt,
+            after=None if envelope.prompt_kind == "chat" else job.prompt,
         )
         try:
             stream = await self._decode.call(open_stream)
         except TextRefusedError as error:
             raise ApiError(f"The tokenizer refused a stop string: {error}", param="stop") from None
-
-        def decode(step: Step) -> Frame:
-            if step.finish == "stop":
-                blank = wire.PADDING * stream.frame_size
-                return Frame(FrameKind.END_TOKEN, index, step.cached_tokens, blank)
-            text = stream.step(step.token)
-            spellings = b"" if step.candidates is None else self._tokenizer.spell(step.candidates)
-            return Frame(FrameKind.TOKEN, index, step.cached_tokens, text, spellings, step.logprobs)
-
-        async with aclosing(prompt.generate(_for_choice(job, index))) as steps:
-            async for step in steps:
-                yield await self._decode.call(partial(decode, step))
-                if step.finish or stream.stopped:
-                    break
-            else:
-                raise wire.engine_failed()
-        text = await self._decode.call(stream.finish)
-        kind = FrameKind.STOP if step.finish == "stop" or stream.stopped else FrameKind.LENGTH
-        yield Frame(kind, index, step.cached_tokens, text)
+        choice = Choice(index, stream, self._tokenizer, self._decode)
+        steps = prompt.generate(_for_choice(job, index))
+        if buckets := envelope.answer_buckets:
+            ends = () if envelope.sampling.ignore_eos else sorted(self.model.end_ids)
+            frames = choice.padded_frames(steps, buckets.edges(job.max_tokens), ends)
+        else:
+            frames = choice.frames(steps)
+        async with aclosing(frames):
+            async for frame in frames:
+                yield frame
 
     def _max_tokens(self, envelope: Envelope, prompt_tokens: int) -> int:
         if not prompt_tokens:
@@ -191,16 +228,36 @@ class Pipeline:
             return secrets.token_bytes(32)
         return hmac.digest(self._boot_secret, envelope.cache_key.encode() + tenant_key, "sha256")
 
+    async def _check_features(self, envelope: Envelope) -> None:
+        wanted = relied_on(envelope)
+        if wanted and (lacking := wanted.difference(await self.features())):
+            message = f"With this model, the guest lacks the feature {', '.join(sorted(lacking))}."
+            raise ApiError(message, status=501, code="unsupported_by_guest")
+
     def _check_biases(self, biases: bytes) -> None:
-        ids = b"".join(biases[at : at + 4] for at in range(0, len(biases), wire.BIAS.size))
-        self._check_ids(SecretIds(ids), "logit_bias")
-        # A tenant runs its own gateway, and a NaN could take the engine down for everyone.
-        if not all(abs(bias) <= wire.MAX_BIAS for (bias,) in struct.iter_unpack("<4xf", biases)):
+        ids, values = np.frombuffer(biases, np.uint32).reshape(-1, 2).T
+        self._check_ids(SecretIds(ids.tobytes()), "logit_bias")
+        # A tenant runs its own gateway, and a NaN could take the engine down for everyone. Without
+        # their signs, floats have the order of their bits, and NaNs come last.
+        if not SecretIds((values & 0x7FFFFFFF).tobytes()).all_below(_MAX_BIAS_BITS + 1):
             raise ApiError(f"A bias must be within ±{wire.MAX_BIAS}.", param="logit_bias")
 
     def _check_ids(self, ids: SecretIds, param: str) -> None:
         if not ids.all_below(limit := self.model.vocab_size):
             raise ApiError(f"Token ids must be below {limit}.", param=param)
+
+
+def _text(request: wire.Request) -> SecretText:
+    """A chat's template has written the special tokens; a completion's author writes them."""
+    is_chat = request.envelope.prompt_kind == "chat"
+    return SecretText(request.prompt, request.control if is_chat else None)
+
+
+def _for_engine(envelope: Envelope) -> wire.Sampling:
+    """An engine that stopped at the end token would show where that is."""
+    if envelope.answer_buckets:
+        return envelope.sampling.model_copy(update={"ignore_eos": True})
+    return envelope.sampling
 
 
 def _for_choice(job: Job, index: int) -> Job:

@@ -50,7 +50,7 @@ def create_guest(pipeline: Pipeline) -> FastAPI:
 
     @app.get(wire.MODEL_ROUTE)
     async def model(request: Request) -> Response:
-        return reply(request, pipeline.model.card)
+        return reply(request, await pipeline.card())
 
     @app.post(wire.GENERATE_ROUTE)
     async def generate(request: Request) -> Response:

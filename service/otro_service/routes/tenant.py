@@ -11,7 +11,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from otro_attestation.bundle import NONCE_BYTES
-from otro_protocol import onboarding, wire
+from otro_protocol import experts, onboarding, wire
 from otro_protocol.features import Feature
 from otro_protocol.http.streaming import StreamedResponse, read_body
 from otro_protocol.wire import ApiError
@@ -32,12 +32,13 @@ def create_tenant_app(
     app = new_guest_app(
         pipeline.check_ready, admission.check_ready, drain.check_ready, evidence.check_ready
     )
+    statement = experts.statement(pipeline.model.folder)
 
     @app.post(onboarding.EVIDENCE_ROUTE)
     async def attest(request: Request) -> Response:
         if len(nonce := await read_body(request, NONCE_BYTES)) != NONCE_BYTES:
             raise ApiError(f"A nonce has {NONCE_BYTES} bytes.", code="malformed_request")
-        return Response(await evidence.answer(nonce), media_type="application/json")
+        return Response(await evidence.answer(nonce), 200, statement, "application/json")
 
     @app.post(onboarding.CHALLENGE_ROUTE)
     async def challenge() -> Response:
@@ -51,12 +52,13 @@ def create_tenant_app(
         except ValidationError:
             raise ApiError("The proof is malformed.", code="malformed_request") from None
         session = admission.open_session(proof)
-        return reply(request, session.model_copy(update={"features": _FEATURES}))
+        features = *_FEATURES, *await pipeline.features()
+        return reply(request, session.model_copy(update={"features": features}))
 
     @app.get(wire.MODEL_ROUTE)
     async def model(request: Request) -> Response:
         admission.authenticate(request.headers.get("authorization", ""))
-        return reply(request, pipeline.model.card)
+        return reply(request, await pipeline.card())
 
     generate = _Generate(pipeline, admission, metrics, drain)
     app.router.routes.append(Route(wire.GENERATE_ROUTE, generate, methods=["POST"]))

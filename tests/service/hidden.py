@@ -1,0 +1,117 @@
+"""What both real engines must do with grammars, biases and hidden lengths, on the tiny model.
+
+Each check sends its requests together. The references are transformers and `Automaton`.
+"""
+
+import asyncio
+import os
+import struct
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from otro import SecretIds
+from otro_protocol import automaton, wire
+from otro_protocol.automaton import Automaton
+from otro_protocol.wire import Buckets, FrameKind, Sampling
+from otro_service.engines import Job
+from otro_service.engines.steering import token_symbols
+from tests.service import tiny
+from tests.service.padded import ask, completion, texts
+
+GREEDY = Sampling(temperature=0)
+
+
+@torch.inference_mode()
+def check_answer(network, symbols, job, answer):
+    """Each token is allowed and, if the job is greedy, the best that is."""
+    prompt = job.prompt.reveal()
+    logits = network(torch.tensor([prompt + answer])).logits[0, len(prompt) - 1 : -1]
+    for token, bias in wire.BIAS.iter_unpack(job.biases):
+        logits[:, token] += bias
+    grammar, state = job.grammar and Automaton(job.grammar), automaton.START
+    for at, (scores, token) in enumerate(zip(logits, answer, strict=True)):
+        seen, penalty = list({*prompt, *answer[:at]}), job.sampling.repetition_penalty
+        scores[seen] = torch.where(scores > 0, scores / penalty, scores * penalty)[seen]
+        if grammar:
+            scores[~torch.tensor(grammar.allowed(symbols, state))] = -torch.inf
+            state = grammar.walk(symbols[token], state)
+        slack = 1e-3 if job.sampling.temperature == 0 else 1e3
+        assert scores[token] > scores.max() - slack, (at, answer)
+    assert len(answer) == job.max_tokens or answer[-1] == tiny.END_ID
+
+
+async def check_steering(pipeline):
+    def job(length, sampling=GREEDY, **steering):
+        ids = SecretIds.seal(range(length, 2 * length))
+        return Job(ids, 14, os.urandom(8), sampling, **steering)
+
+    biases = wire.pad_biases({70: 6.0, 300: -100.0, 2: 4.5})
+    penalised = Sampling(temperature=0, repetition_penalty=1.5)
+    warm = Sampling(temperature=1.5, top_p=0.9, top_k=50, min_p=0.01)
+    jobs = [
+        job(31, grammar=tiny.random_table(1)),
+        job(30),
+        job(90, grammar=tiny.random_table(2, states=6000, width=40), biases=biases),
+        job(29, penalised, biases=biases),
+        job(28, warm, grammar=tiny.random_table(3, dead=0.7, may_end=0.2)),
+        *(job(27, grammar=table) for table in tiny.hostile_tables()),
+        job(26, warm, grammar=tiny.spelling_table(b"dead")),
+        job(25, biases=wire.BIAS.pack(9, 100)),
+    ]
+
+    async def answer(job):
+        return [step.token.reveal()[0] async for step in pipeline.engine.generate(job)]
+
+    answers = await asyncio.gather(*map(answer, jobs))
+    folder = pipeline.model.folder
+    network = AutoModelForCausalLM.from_pretrained(folder)
+    symbols = token_symbols(folder, [tiny.END_ID], tiny.NETWORK["vocab_size"])
+    for each, tokens in zip(jobs, answers, strict=True):
+        check_answer(network, symbols, each, tokens)
+    assert len(answers[0]) == len(answers[2]) == 14, answers
+    assert answers[-3:-1] == [[tiny.END_ID], [*answers[-2][:-1], tiny.END_ID]]
+
+
+async def check_control_tokens(pipeline):
+    table = tiny.spelling_table([*b"a", automaton.CONTROL, *b"<|c|>b", automaton.END])
+    request = completion("Hi", grammar=table, mark_controls=True, n=2, max_tokens=8)
+    assert texts((await ask(pipeline, request))[1]) == [b"a\xfe<|c|>b"] * 2
+
+
+async def check_hidden_lengths(pipeline):
+    ending = {"biases": wire.pad_biases({tiny.END_ID: 5.0}), "sampling": GREEDY}
+    penalised = Sampling(temperature=0, repetition_penalty=2, frequency_penalty=1)
+    cases = [
+        # With these steps, whole chunks of the prefill are pads, or just one token is, or none.
+        ("A", 128, ending),
+        (tiny.TEXT * 4, 64, {"sampling": penalised, "top_logprobs": 2}),
+        (list(range(40, 71)), 32, {"sampling": GREEDY, "grammar": tiny.random_table(4, may_end=1)}),
+        (list(range(40, 72)), 32, {"sampling": GREEDY, "stops": [*"aeiost"]}),
+        ("never reads", 16, {"sampling": Sampling(seed=5), "n": 2}),
+    ]
+
+    async def compare(prompt, step, options):
+        hiding = {"prompt_buckets": Buckets(step=step), "answer_buckets": Buckets(step=8)}
+        (head, frames), (padded_head, padded) = await asyncio.gather(
+            ask(pipeline, completion(prompt, max_tokens=12, **options)),
+            ask(pipeline, completion(prompt, max_tokens=12, **options, **hiding)),
+        )
+        assert padded_head == head
+        for plain, hidden in zip(frames, padded, strict=True):
+            assert len(hidden) == 1 + (8 if len(plain) <= 9 else 12)
+            assert {frame.kind for frame in hidden[len(plain) :]} <= {FrameKind.PADDING}
+            for one, other in zip(plain, hidden, strict=False):
+                assert (one.kind, one.text) == (other.kind, other.text)
+                if one.kind == FrameKind.TOKEN and head.candidates:
+                    assert one.spellings == other.spellings
+                    ours, theirs = (struct.unpack("<3f", f.logprobs) for f in (one, other))
+                    assert ours == pytest.approx(theirs, abs=1e-3)
+        return frames[0][-1].kind
+
+    endings = await asyncio.gather(*(compare(*case) for case in cases))
+    assert set(endings) == {FrameKind.STOP, FrameKind.LENGTH}
+
+
+CHECKS = [check_steering, check_control_tokens, check_hidden_lengths]

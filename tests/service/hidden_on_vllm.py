@@ -1,0 +1,85 @@
+"""Runs the checks of `hidden` on vLLM, with small chunks and too few blocks for their requests."""
+
+import asyncio
+import sys
+from contextlib import closing
+from pathlib import Path
+
+from otro import Tokenizer
+from otro_service.engines.vllm import VllmEngine
+from otro_service.engines.vllm_plugin import ShiftedIds
+from otro_service.inference.pipeline import Pipeline
+from otro_service.model import read_model
+from tests.service import hidden, tiny
+from tests.service.vllm_on_cpu.otro_on_cpu import fit_vllm_to_a_cpu
+
+
+class Watching(ShiftedIds):
+    """Notes which kinds of request come back, after a preemption, with part of their answer."""
+
+    def init_worker_extension(self):
+        ShiftedIds.init_worker_extension(self)
+        runner, self.kinds = self.model_runner, set()
+        add_requests = runner.add_requests
+
+        def watched(plan):
+            for new in plan.scheduled_new_reqs:
+                if len(new.prefill_token_ids) > new.prompt_len:
+                    (extras,) = new.sampling_params.extra_args.values()
+                    assert "b'" not in repr(new.sampling_params), "a crash would log a secret"
+                    self.kinds |= {k for k, v in vars(extras).items() if isinstance(v, bytes) and v}
+            add_requests(plan)
+
+        runner.add_requests = watched
+
+    def take_resumed(self):
+        kinds, self.kinds = sorted(self.kinds), set()
+        return kinds
+
+
+async def preempt_everything(llm, steps):
+    """Unlike a lack of blocks, this drops the tokens that are under way."""
+    while True:
+        for _ in range(30):
+            await steps.get()
+        await llm.reset_prefix_cache(reset_running_requests=True)
+
+
+async def main(pipeline):
+    engine, llm = pipeline.engine, pipeline.engine._llm
+    assert llm.vllm_config.scheduler_config.async_scheduling
+    assert await engine.can_pad_prompts()
+    for check in hidden.CHECKS:
+        await check(pipeline)
+    assert await llm.collective_rpc("take_resumed") == [["biases", "grammar", "prompt_count"]]
+
+    generate, steps = engine.generate, asyncio.Queue()
+
+    async def counted(job):
+        async for step in generate(job):
+            steps.put_nowait(None)
+            yield step
+
+    engine.generate = counted
+    preempting = asyncio.create_task(preempt_everything(llm, steps))
+    await hidden.check_steering(pipeline)
+    assert not preempting.done()
+    preempting.cancel()
+    print("Every check passed.")
+
+
+if __name__ == "__main__":
+    fit_vllm_to_a_cpu(
+        max_num_seqs=8,
+        max_num_batched_tokens=48,
+        block_size=32,
+        num_gpu_blocks_override=10,
+        worker_extension_cls="tests.service.hidden_on_vllm.Watching",
+    )
+    model = read_model(Path(sys.argv[1]), "tiny", tiny.CONTEXT)
+    with (
+        closing(VllmEngine(model, confidential=True)) as engine,
+        Tokenizer.from_pretrained(model.folder) as tokenizer,
+        closing(Pipeline(model, tokenizer, engine)) as pipeline,
+    ):
+        asyncio.run(main(pipeline))

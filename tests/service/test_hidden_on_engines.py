@@ -1,0 +1,83 @@
+"""Grammars, biases and hidden lengths on the real engines."""
+
+import asyncio
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+
+import pytest
+
+from otro import Tokenizer
+from otro_protocol.architectures import MODEL_TYPES
+from otro_protocol.wire import ApiError, Buckets
+from otro_service.engines.embedded import EmbeddedEngine
+from otro_service.inference.pipeline import Pipeline
+from tests.data import REPOSITORY
+from tests.service import hidden, tiny
+from tests.service.padded import ask, completion, texts
+from tests.service.vllm_on_cpu.otro_on_cpu import environment
+
+
+@contextmanager
+def embedded(folder, **changes):
+    model = tiny.save_model(folder, **changes)
+    with (
+        Tokenizer.from_pretrained(folder) as tokenizer,
+        closing(EmbeddedEngine(model)) as engine,
+        closing(Pipeline(model, tokenizer, engine)) as pipeline,
+    ):
+        yield pipeline
+
+
+@pytest.mark.parametrize("check", hidden.CHECKS)
+def test_on_the_embedded_engine(check, tmp_path, monkeypatch):
+    monkeypatch.setattr("otro_service.engines.embedded.PREFILL_TOKENS_A_STEP", {"cpu": 48})
+    with embedded(tmp_path) as pipeline:
+        asyncio.run(check(pipeline))
+
+
+@pytest.mark.full
+def test_on_vllm(tmp_path):
+    tiny.save_model(tmp_path)
+    result = subprocess.run(
+        [sys.executable, "-m", "tests.service.hidden_on_vllm", tmp_path],
+        cwd=REPOSITORY,
+        env=environment(tmp_path),
+        capture_output=True,
+        text=True,
+    )
+    assert "Every check passed." in result.stdout, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"model_type": "mistral", "sliding_window": 64},
+        {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}},
+    ],
+)
+def test_a_network_that_would_show_the_pads_is_refused(changes, tmp_path):
+    with embedded(tmp_path, **changes) as pipeline:
+        assert "hidden_prompt_length" not in asyncio.run(pipeline.card()).features
+        with pytest.raises(ApiError, match="lacks the feature hidden_prompt_length"):
+            asyncio.run(ask(pipeline, completion("Hi", prompt_buckets=Buckets())))
+
+
+# Those that one set of arguments makes small.
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "kind",
+    sorted(
+        {*MODEL_TYPES.values()} - {"gemma3", "mistral3", "falcon", "deepseek_v2", "deepseek_v3"}
+    ),
+)
+def test_pads_change_no_answer_of_other_networks(kind, tmp_path):
+    small = {"num_key_value_heads": 2, "moe_intermediate_size": 8, "ffn_dim": 32}
+    with embedded(tmp_path, model_type=kind, **small) as pipeline:
+        plain, padded = (
+            asyncio.run(
+                ask(pipeline, completion(tiny.TEXT, sampling=hidden.GREEDY, max_tokens=8, **hiding))
+            )
+            for hiding in ({}, {"prompt_buckets": Buckets()})
+        )
+    assert texts(plain[1]) == texts(padded[1])
