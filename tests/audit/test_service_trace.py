@@ -1,6 +1,7 @@
 """Real traces of a chat's way through the guest differ in ORAM slots only."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,8 +9,11 @@ import pytest
 from otro import SecretText, Tokenizer
 from otro_client.apis.parameters import ChatParameters
 from otro_client.apis.prompts import Prompts
+from otro_protocol import automaton, wire
 from otro_service.model import read_model
 from tests.audit.traces import differing, with_equal_counts
+from tests.service.padded import completion
+from tests.service.tiny import random_table, spelling_table
 
 # Each chat's end is also its answer. Their lengths, in bytes and in characters, all differ.
 CONTENTS = [
@@ -19,6 +23,31 @@ CONTENTS = [
 ]
 LONG = " one, 2 and three" * 300
 NO_PLANT, PLANT_INTS, PLANT_STRING = b"-", b"i", b"s"
+PLANT_COUNT, PLANT_END, PLANT_TABLE, PLANT_BIASES = b"c", b"e", b"t", b"b"
+
+TABLES = [random_table(1), spelling_table([*b"{}", automaton.END])]
+BIASES = [{5: 1.0}, dict.fromkeys(range(300, 999), -100.0)]
+# Of 3, 30 and 61 tokens. Read backwards, they end at once, at a stop string and at the 21st token.
+UNEQUAL = [
+    "Hi there<|im_end|>",
+    "so " * 20 + "x never 1234567",
+    "a1" * 20 + "<|im_end|>" + "b2" * 10,
+]
+
+
+def steered(plant, chat):
+    table, biases = automaton.SIZES[0], wire.MAX_BIASES
+    fields = {"grammar_size": table, "biases": biases, "hide_biases": True}
+    envelope = chat.envelope.model_copy(update=fields)
+    return [
+        plant + replace(chat, envelope=envelope, grammar=t, biases=wire.pad_biases(b)).pack()
+        for t, b in zip(TABLES, BIASES, strict=True)
+    ]
+
+
+def hidden(plant, prompts):
+    buckets = {"prompt_buckets": wire.Buckets(step=64), "answer_buckets": wire.Buckets(step=25)}
+    return [plant + completion(prompt, stops=["never"], **buckets).pack() for prompt in prompts]
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +76,13 @@ def traces(tracer, tokenizer_folder, tmp_path_factory):
         "stops and logprobs": chats(NO_PLANT, stop=["never"], logprobs=True, top_logprobs=2),
         "ints": chats(PLANT_INTS),
         "string": chats(PLANT_STRING),
+        "grammars and biases": steered(NO_PLANT, chat(CONTENTS[0])),
+        "table": steered(PLANT_TABLE, chat(CONTENTS[0])),
+        "biases": steered(PLANT_BIASES, chat(CONTENTS[0])),
+        "hidden lengths": hidden(NO_PLANT, UNEQUAL),
+        "hidden lengths of ids": hidden(NO_PLANT, [[9, 2], [*range(3, 60), 2, *range(300, 306)]]),
+        "count": hidden(PLANT_COUNT, UNEQUAL[:2]),
+        "end": hidden(PLANT_END, UNEQUAL[:2]),
     }
     (scratch / "warm-up").write_bytes(cases["default"][0])
     program = [Path(__file__).with_name("traced_service.py"), folder, scratch]
@@ -59,11 +95,20 @@ def test_chats_with_the_same_public_values_look_alike(traces, case):
     assert differing(traces[case]) == ["otro_read_slots"]
 
 
+def test_grammars_of_one_size_and_any_biases_look_alike(traces):
+    assert set(differing(traces["grammars and biases"])) <= {"otro_read_slots"}
+
+
+@pytest.mark.parametrize("case", ["hidden lengths", "hidden lengths of ids"])
+def test_lengths_in_the_same_buckets_look_alike(traces, case):
+    assert differing(traces[case]) == ["otro_read_slots"]
+
+
 def test_the_trace_reaches_from_tls_to_the_tokenizer(traces):
     functions = set(traces["default"][0].accesses["function"])
     assert {b"SSL_read_ex", b"SSL_write_ex", b"_PyEval_EvalFrameDefault"} <= functions
 
 
-@pytest.mark.parametrize("plant", ["ints", "string"])
+@pytest.mark.parametrize("plant", ["ints", "string", "table", "biases", "count", "end"])
 def test_a_planted_leak_shows(traces, plant):
     assert set(differing(traces[plant])) - {"otro_read_slots"}

@@ -5,10 +5,12 @@ from pathlib import Path
 import pytest
 
 from otro import SecretIds
+from otro_protocol import wire
 from otro_service.model import find_model
 from tests.audit.traces import differing
 from tests.conftest import HUB
 from tests.data import REPOSITORY
+from tests.service.tiny import random_table, spelling_table
 from tests.service.vllm_on_cpu.otro_on_cpu import environment
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1800)]  # Importing vLLM takes minutes here.
@@ -23,6 +25,15 @@ CASES = {
     "a seed as an int": b"i",
 }
 
+# Each has a true length, biases and a table of its own, and the end token, 2, in another place.
+HIDDEN = [
+    ([*range(3, 24), 2, *range(25, 43)], 40, {5: 1.0}, random_table(1)),
+    ([7] * 30 + [2] * 10, 11, dict.fromkeys(range(300, 999), -100.0), spelling_table(b"{}")),
+    ([30_000] * 40, 1, {}, b"\xff" * len(random_table(1))),
+]
+HIDDEN_CASES = {"hidden": b"-", "a count as an int": b"c", "a dict of biases": b"b"}
+HIDDEN_CASES |= {"a table that is read": b"g"}
+
 
 @pytest.fixture(scope="module")
 def traces(tracer, tmp_path_factory):
@@ -30,20 +41,30 @@ def traces(tracer, tmp_path_factory):
     variables["PYTHONPATH"] += f":{REPOSITORY}"
     program = [Path(__file__).with_name("traced_vllm.py"), find_model(HUB["smollm2"])]
     # The seed varies only where it is on trial, so that each control shows one cause.
-    requests = [
-        case + (seed if case in b"-i" else SEEDS[0]) + bytes(SecretIds.seal(ids))
-        for case in CASES.values()
-        for seed, ids in zip(SEEDS, PROMPTS, strict=True)
+    cases = {
+        name: [
+            case + (seed if case in b"-i" else SEEDS[0]) + bytes(SecretIds.seal(ids))
+            for seed, ids in zip(SEEDS, PROMPTS, strict=True)
+        ]
+        for name, case in CASES.items()
+    }
+    hidden = [
+        SEEDS[0] + bytes(SecretIds.seal([*ids, count])) + wire.pad_biases(biases) + table
+        for ids, count, biases, table in HIDDEN
     ]
+    for name, case in HIDDEN_CASES.items():
+        cases[name] = [case + each for each in (hidden if case == b"-" else hidden[:2])]
+    requests = [each for case in cases.values() for each in case]
     recorded = iter(list(tracer.run(program, requests, environment=variables)))
-    return {name: [next(recorded) for _ in PROMPTS] for name in CASES}
+    return {name: [next(recorded) for _ in case] for name, case in cases.items()}
 
 
-def test_nothing_differs(traces):
-    assert traces["plugin"][0].executed > 1_000_000
-    assert differing(traces["plugin"]) == []
+@pytest.mark.parametrize("case", ["plugin", "hidden"])
+def test_nothing_differs(traces, case):
+    assert traces[case][0].executed > 1_000_000
+    assert differing(traces[case]) == []
 
 
-@pytest.mark.parametrize("case", list(CASES)[1:])
+@pytest.mark.parametrize("case", [*CASES][1:] + [*HIDDEN_CASES][1:])
 def test_each_protection_is_needed(traces, case):
     assert differing(traces[case])

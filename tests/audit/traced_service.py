@@ -23,6 +23,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from otro import PoolSettings, SecretIds, Tokenizer
+from otro.stream import PaddedStream
 from otro_audit.stretches import trace_requests
 from otro_base import keys
 from otro_protocol import onboarding, wire
@@ -37,6 +38,7 @@ CONTEXT = 8192
 ANSWER_TOKENS = 24
 OVERLAP = Overlap(chunk_tokens=1024, from_bytes=4096)
 NO_PLANT, PLANT_INTS, PLANT_STRING = b"-", b"i", b"s"
+PLANT_COUNT, PLANT_END, PLANT_TABLE, PLANT_BIASES = b"c", b"e", b"t", b"b"
 
 
 class InLine(Executor):
@@ -46,6 +48,17 @@ class InLine(Executor):
     def submit(self, function, *arguments):
         (future := Future()).set_result(function(*arguments))
         return future
+
+
+class Engine(paced.PacedEngine):
+    """Has a place to plant a look at what a real engine would pass to its accelerator."""
+
+    def look_at(self, job):
+        pass
+
+    def generate(self, job):
+        self.look_at(job)
+        return super().generate(job)
 
 
 class Client:
@@ -88,7 +101,7 @@ async def start(stack, folder, scratch):
     )
     pool = PoolSettings(workers=0, encode_replicas=1, decode_replicas=1)
     # The answer is the end of the prompt, backwards, and then the end token.
-    engine = paced.PacedEngine(
+    engine = Engine(
         paced.Pace(0, 0, cache_blocks=0), lambda ids: ids[::-1][:ANSWER_TOKENS], end_id=2
     )
     pipeline = pipeline_module.Pipeline(
@@ -120,6 +133,15 @@ def plant(which):
         pipeline_module.SecretText = lambda padded, *rest: seal(
             wire.pad(wire.unpad(padded).encode()), *rest
         )
+    if which == PLANT_COUNT:
+        Engine.look_at = lambda _, job: int.from_bytes(job.prompt_count, "little")
+    if which == PLANT_TABLE:
+        Engine.look_at = lambda _, job: job.grammar.rstrip(b"\0")
+    if which == PLANT_BIASES:
+        Engine.look_at = lambda _, job: dict(wire.BIAS.iter_unpack(job.biases))
+    if which == PLANT_END:
+        step = PaddedStream.step
+        PaddedStream.step = lambda self, token: (step(self, token), self.reveal_ended())[0]
 
 
 async def ask(client, request):

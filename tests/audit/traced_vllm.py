@@ -4,6 +4,8 @@ Real are AsyncLLM, both directions of msgpack, the asynchronous scheduler with i
 a step in flight, and the model runner's staging of a prompt and a seed and copying of a token. The
 sockets between them are calls, and in place of the GPU the answer is the end of the prompt. Clocks
 and random names stand still. A request's first bytes stand for its seed and its cache salt.
+Our logits processor and the handling of pads run on torch's meta device, whose tensors have no
+content.
 """
 
 import time
@@ -16,7 +18,7 @@ import hashlib
 import secrets
 import selectors
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
@@ -40,12 +42,56 @@ from vllm.v1.worker.gpu.states import RequestState
 
 from otro import SecretIds
 from otro_audit.stretches import trace_requests
-from otro_service.engines import Job, vllm_plugin
+from otro_protocol import automaton, wire
+from otro_service.engines import Job, grammar_kernel, vllm_padding, vllm_plugin, vllm_steering
 from otro_service.engines import vllm as adapter
 from otro_service.model import read_model
 from tests.service.vllm_on_cpu.otro_on_cpu import fit_vllm_to_a_cpu
 
 BLOCK, CONTEXT, ANSWER_TOKENS = 16, 256, 20
+PROMPT_BYTES, BIAS_BYTES = 4 * 40, wire.MAX_BIASES * wire.BIAS.size
+
+
+class WithoutContent:
+    """Calls our additions to the model runner as vLLM does, for one sequence."""
+
+    def __init__(self, vllm_config, states):
+        no_launch = defaultdict(lambda: lambda *_: None)
+        grammar_kernel._advance = grammar_kernel._mask = no_launch
+        vllm_steering.token_symbols = lambda *_: [(automaton.END,), b"ab"]
+        self.device, self.max_num_reqs, self.vocab_size = torch.device("meta"), 1, 2
+        self.req_states, self.length = states, 0
+        self.prompt_len, self.prefill_len = states.prompt_len, states.prefill_len
+        self.steering = vllm_steering.Steering(vllm_config, self)
+
+    def add_requests(self, plan):
+        vllm_padding.add_requests(lambda *_: None)(self, plan)
+        (new,), self.length = plan.scheduled_new_reqs, 0
+        self.is_steered = self.steering.add_request(0, new.sampling_params)
+
+    def step(self, tokens):
+        self.length += tokens
+        if not self.is_steered:
+            return
+        lengths = np.array([self.length], np.int32)
+        batch = SimpleNamespace(
+            num_reqs=1,
+            num_tokens=tokens,
+            idx_mapping_np=np.zeros(1, np.intp),
+            seq_lens_upper_bound_np=lengths,
+            seq_lens_cpu_upper_bound=torch.from_numpy(lengths),
+            idx_mapping=self.ints(1),
+            input_ids=self.ints(1),
+            seq_lens=self.ints(1),
+            query_start_loc=self.ints(2),
+            positions=self.ints(tokens),
+        )
+        vllm_padding.prepare_attn(lambda *_: (None, self.ints(1, tokens)))(self, batch)
+        logits = torch.empty(1, self.vocab_size, device=self.device)
+        vllm_padding.sample(lambda _, *both: self.steering.apply(*both))(self, logits, batch)
+
+    def ints(self, *shape):
+        return torch.empty(shape, dtype=torch.int32, device=self.device)
 
 
 class CoreInLine:
@@ -66,6 +112,7 @@ class CoreInLine:
         self.in_flight, self.depth = deque(), vllm_config.max_concurrent_batches
         self.sampling = SamplingStates(1, vllm_config.model_config.get_vocab_size())
         self.states = RequestState(1, CONTEXT, CONTEXT, 0, 1, torch.device("cpu"))
+        self.runner = WithoutContent(vllm_config, self.states)
         init_none_hash(sha256)
         self.hasher, self.hashes = get_request_block_hasher(BLOCK, self.hash_block), count()
         self.encoder, self.has_work = MsgpackEncoder(), asyncio.Event()
@@ -111,7 +158,9 @@ class CoreInLine:
             staged = np.concatenate(self.states.all_token_ids._staged_chunks())
             self.answer = iter(torch.from_numpy(staged[-ANSWER_TOKENS:]).long().split(1))
             self.states.all_token_ids.clear_staged_writes()
+            self.runner.add_requests(plan)
             self.states.remove_request(new.req_id)
+        self.runner.step(plan.total_num_scheduled_tokens)
         (name,), one = plan.num_scheduled_tokens, torch.ones(1, dtype=torch.int32)
         return AsyncOutput(
             model_runner_output=ModelRunnerOutput([name], {name: 0}, None),
@@ -134,13 +183,34 @@ def undo(which):
     if which == b"i":
         fresh_seed = vllm_plugin._fresh_seed
         vllm_plugin._fresh_seed = lambda: int(fresh_seed())
+    if which == b"c":
+        read_on_the_cpu("prompt_count", lambda count: int.from_bytes(count, "little"))
+    if which == b"b":
+        read_on_the_cpu("biases", lambda biases: dict(wire.BIAS.iter_unpack(biases)))
+    if which == b"g":
+        read_on_the_cpu("grammar", lambda table: table.rstrip(b"\0"))
+
+
+def read_on_the_cpu(which, read):
+    """Plants a look at one of a request's buffers in the engine's process."""
+    add_request = vllm_steering.Steering.add_request
+
+    def looking(self, slot, parameters):
+        read(getattr(vllm_steering.Extras.of(parameters), which))
+        return add_request(self, slot, parameters)
+
+    vllm_steering.Steering.add_request = looking
 
 
 async def answer(engine, request):
     undo(request[:1])
-    seed, prompt = request[1:9], SecretIds(request[9:])
+    seed, prompt = request[1:9], SecretIds(request[9:][:PROMPT_BYTES])
+    rest = request[9 + PROMPT_BYTES :]
+    count, biases, grammar = rest[:4], rest[4:][:BIAS_BYTES], rest[4 + BIAS_BYTES :]
     secrets.token_bytes = lambda _: seed
-    steps = [step async for step in engine.generate(Job(prompt, ANSWER_TOKENS, 4 * seed))]
+    hidden = {"biases": biases, "grammar": grammar, "prompt_count": count}
+    job = Job(prompt, ANSWER_TOKENS, 4 * seed, wire.Sampling(ignore_eos=bool(count)), **hidden)
+    steps = [step async for step in engine.generate(job)]
     tokens = b"".join(bytes(step.token) for step in steps)
     assert secrets.compare_digest(tokens, bytes(prompt[-ANSWER_TOKENS:]))
     assert secrets.compare_digest(engine._llm.engine_core.sampling.seeds.np.tobytes(), seed)
@@ -156,6 +226,7 @@ def main(folder):
     warm_up = [
         b"-the seed" + bytes(SecretIds.seal(range(start, start + 40))) for start in (100, 1000)
     ]
+    warm_up[1] += bytes(SecretIds.seal([40])) + bytes(BIAS_BYTES + automaton.SIZES[0])
     trace_requests(lambda request: loop.run_until_complete(answer(engine, request)), warm_up)
 
 
