@@ -3,7 +3,8 @@
 import subprocess
 import sys
 
-NAMES = ["encoding", "scaling", "baselines", "ttft", "sustained", "tenants", "attestation"]
+NAMES = ["encoding", "scaling", "baselines", "ttft", "sustained", "hiding"]
+NAMES += ["tenants", "attestation"]
 
 
 def main() -> None:

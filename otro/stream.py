@@ -18,7 +18,7 @@ def reveal_frames(frames: bytes) -> str:
 
 
 class DecodeStream:
-    """Gives one frame for each id: whole UTF-8 characters, then 0xFF bytes up to `frame_size`."""
+    """Gives one frame for each id: whole characters and marks, then 0xFF up to `frame_size`."""
 
     def __init__(self, core: _core.Tokenizer, stream: _core.Stream) -> None:
         self._core = core

@@ -13,7 +13,7 @@ from otro_protocol import automaton, wire
 from otro_service.model import read_model
 from tests.audit.traces import differing, with_equal_counts
 from tests.service.padded import completion
-from tests.service.tiny import random_table, spelling_table
+from tests.service.tables import random_table, spelling_table
 
 # Each chat's end is also its answer. Their lengths, in bytes and in characters, all differ.
 CONTENTS = [
@@ -30,7 +30,7 @@ BIASES = [{5: 1.0}, dict.fromkeys(range(300, 999), -100.0)]
 # Of 3, 30 and 61 tokens. Read backwards, they end at once, at a stop string and at the 21st token.
 UNEQUAL = [
     "Hi there<|im_end|>",
-    "so " * 20 + "x never 1234567",
+    "so " * 20 + "x never 123<|im_start|>567",
     "a1" * 20 + "<|im_end|>" + "b2" * 10,
 ]
 
@@ -47,7 +47,8 @@ def steered(plant, chat):
 
 def hidden(plant, prompts):
     buckets = {"prompt_buckets": wire.Buckets(step=64), "answer_buckets": wire.Buckets(step=25)}
-    return [plant + completion(prompt, stops=["never"], **buckets).pack() for prompt in prompts]
+    options = {"stops": ["never"], "mark_controls": True, **buckets}
+    return [plant + completion(prompt, **options).pack() for prompt in prompts]
 
 
 @pytest.fixture(scope="module")

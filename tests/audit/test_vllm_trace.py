@@ -10,7 +10,7 @@ from otro_service.model import find_model
 from tests.audit.traces import differing
 from tests.conftest import HUB
 from tests.data import REPOSITORY
-from tests.service.tiny import random_table, spelling_table
+from tests.service.tables import random_table, spelling_table
 from tests.service.vllm_on_cpu.otro_on_cpu import environment
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1800)]  # Importing vLLM takes minutes here.

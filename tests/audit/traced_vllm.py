@@ -43,8 +43,9 @@ from vllm.v1.worker.gpu.states import RequestState
 from otro import SecretIds
 from otro_audit.stretches import trace_requests
 from otro_protocol import automaton, wire
-from otro_service.engines import Job, grammar_kernel, vllm_padding, vllm_plugin, vllm_steering
+from otro_service.engines import Job, vllm_padding, vllm_plugin, vllm_steering
 from otro_service.engines import vllm as adapter
+from otro_service.grammars import kernel
 from otro_service.model import read_model
 from tests.service.vllm_on_cpu.otro_on_cpu import fit_vllm_to_a_cpu
 
@@ -57,7 +58,7 @@ class WithoutContent:
 
     def __init__(self, vllm_config, states):
         no_launch = defaultdict(lambda: lambda *_: None)
-        grammar_kernel._advance = grammar_kernel._mask = no_launch
+        kernel._advance = kernel._mask = no_launch
         vllm_steering.token_symbols = lambda *_: [(automaton.END,), b"ab"]
         self.device, self.max_num_reqs, self.vocab_size = torch.device("meta"), 1, 2
         self.req_states, self.length = states, 0

@@ -28,6 +28,7 @@ TEXTS = [DATA / "tokenizers/llama3.tar.xz", DATA / "text/prompts.jsonl"]
 NEEDS = {
     "prefill_in_steps": [],
     "prefill_curve": [],
+    "grammar_kernel": ["triton"],
     "embedded_engine": [*SERVICE, "llguidance"],
     "vllm_engine": [*SERVICE, "vllm"],
     "time_to_first_token": [*SERVICE, "llguidance", "fastapi", "uvicorn", *TEXTS],
@@ -53,7 +54,7 @@ def run_check(name, device, out, seconds):
     if missing := lacking(NEEDS[name]):
         return f"skipped: needs {', '.join(missing)}", ""
     command = [sys.executable, "-u", "-m", "tests.gpu.checks", name, device, out]
-    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "TRITON_INTERPRET": str(int(device == "cpu"))}
     log = out / f"{name}.log"
     with log.open("w") as file:
         process = subprocess.Popen(

@@ -41,6 +41,7 @@ def test_a_bare_machine_gets_the_curve_and_the_names_of_the_rest(tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
     found = outcomes(tmp_path / "out")
     assert found.pop("prefill_in_steps") == found.pop("prefill_curve") == "passed"
+    assert found.pop("grammar_kernel") == "passed"
     assert found["vllm_engine"] == "skipped: needs otro._core, pydantic, vllm"
     assert all(f"{name}: skipped: needs otro._core" in result.stdout for name in found)
     assert '"prefill_seconds": {"4": ' in (tmp_path / "out/prefill_curve.log").read_text()

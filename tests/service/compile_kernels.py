@@ -9,8 +9,8 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import mangle_type
 
 from otro_protocol import automaton
-from otro_service.engines import grammar_kernel
-from otro_service.engines.steering import Vocabulary
+from otro_service.grammars import kernel as grammar_kernel
+from otro_service.grammars.walk import Vocabulary
 
 
 def compile_in_place_of_launching(kernel):

@@ -19,6 +19,7 @@ from otro_service.engines import Job
 from otro_service.engines.steering import token_symbols
 from tests.service import tiny
 from tests.service.padded import ask, completion, texts
+from tests.service.tables import hostile_tables, random_table, spelling_table
 
 GREEDY = Sampling(temperature=0)
 
@@ -51,13 +52,13 @@ async def check_steering(pipeline):
     penalised = Sampling(temperature=0, repetition_penalty=1.5)
     warm = Sampling(temperature=1.5, top_p=0.9, top_k=50, min_p=0.01)
     jobs = [
-        job(31, grammar=tiny.random_table(1)),
+        job(31, grammar=random_table(1)),
         job(30),
-        job(90, grammar=tiny.random_table(2, states=6000, width=40), biases=biases),
+        job(90, grammar=random_table(2, states=6000, width=40), biases=biases),
         job(29, penalised, biases=biases),
-        job(28, warm, grammar=tiny.random_table(3, dead=0.7, may_end=0.2)),
-        *(job(27, grammar=table) for table in tiny.hostile_tables()),
-        job(26, warm, grammar=tiny.spelling_table(b"dead")),
+        job(28, warm, grammar=random_table(3, dead=0.7, may_end=0.2)),
+        *(job(27, grammar=table) for table in hostile_tables()),
+        job(26, warm, grammar=spelling_table(b"dead")),
         job(25, biases=wire.BIAS.pack(9, 100)),
     ]
 
@@ -75,7 +76,7 @@ async def check_steering(pipeline):
 
 
 async def check_control_tokens(pipeline):
-    table = tiny.spelling_table([*b"a", automaton.CONTROL, *b"<|c|>b", automaton.END])
+    table = spelling_table([*b"a", automaton.CONTROL, *b"<|c|>b", automaton.END])
     request = completion("Hi", grammar=table, mark_controls=True, n=2, max_tokens=8)
     assert texts((await ask(pipeline, request))[1]) == [b"a\xfe<|c|>b"] * 2
 
@@ -87,7 +88,7 @@ async def check_hidden_lengths(pipeline):
         # With these steps, whole chunks of the prefill are pads, or just one token is, or none.
         ("A", 128, ending),
         (tiny.TEXT * 4, 64, {"sampling": penalised, "top_logprobs": 2}),
-        (list(range(40, 71)), 32, {"sampling": GREEDY, "grammar": tiny.random_table(4, may_end=1)}),
+        (list(range(40, 71)), 32, {"sampling": GREEDY, "grammar": random_table(4, may_end=1)}),
         (list(range(40, 72)), 32, {"sampling": GREEDY, "stops": [*"aeiost"]}),
         ("never reads", 16, {"sampling": Sampling(seed=5), "n": 2}),
     ]

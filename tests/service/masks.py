@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from otro_protocol import automaton
-from otro_service.engines.steering import Grammar, Vocabulary
+from otro_service.grammars.walk import Grammar, Vocabulary
 
 
 def random_walk(symbols, table, steps, seed=0):
@@ -44,7 +44,7 @@ def in_torch(symbols, walks, device="cpu"):
 
 def in_kernel(symbols, walks, device):
     """All walks run as one batch, in slots of another order, beside a row without a grammar."""
-    from otro_service.engines.grammar_kernel import Grammars
+    from otro_service.grammars.kernel import Grammars
 
     grammars, found = Grammars(Vocabulary(symbols, device), len(walks)), [[] for _ in walks]
     slots = np.arange(len(walks))[::-1]

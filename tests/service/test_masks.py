@@ -12,6 +12,7 @@ from otro_protocol.automaton import CONTROL, END
 from otro_service.engines.steering import token_symbols
 from tests.data import REPOSITORY
 from tests.service import masks, tiny
+from tests.service.tables import hostile_tables, random_table, spelling_table
 from tests.tokenizer.families import REAL
 
 END_ID = 2
@@ -29,10 +30,10 @@ def read(folder):
 def test_masks_equal_the_references(tokenizer_folder, family):
     _, symbols = read(tokenizer_folder(family))
     tables = [
-        tiny.random_table(1, dead=0.1, may_end=0.5),
-        tiny.random_table(2, states=40_000, width=12, dead=0.1),
-        tiny.spelling_table([*b'{"a": 1}', END]),
-        *tiny.hostile_tables(),
+        random_table(1, dead=0.1, may_end=0.5),
+        random_table(2, states=40_000, width=12, dead=0.1),
+        spelling_table([*b'{"a": 1}', END]),
+        *hostile_tables(),
     ]
     steps = [9, 3, 9, 1, 2, 2, 1]
     pairs = [masks.random_walk(symbols, *each) for each in zip(tables, steps, strict=True)]

@@ -16,9 +16,11 @@ from transformers.utils.logging import disable_progress_bar
 from otro import SecretIds
 from otro_protocol import wire
 from otro_service.batch import MAX_TOKENS_A_STEP
+from otro_service.device import upload
 from otro_service.engines import HeadStart, Job, Step, can_skip_pads, check_prompt, schema_refused
 from otro_service.engines.sampler import Sampler
-from otro_service.engines.steering import Grammar, Vocabulary, token_symbols, upload
+from otro_service.engines.steering import token_symbols
+from otro_service.grammars.walk import Grammar, Vocabulary
 from otro_service.model import ServedModel
 from otro_service.network import next_logits, use_fused_attention
 

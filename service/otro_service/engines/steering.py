@@ -1,27 +1,14 @@
-"""Grammars and biases as tensors, for both engines. The CPU only ever copies them whole.
-
-`otro_protocol.automaton` says what a table means. Everything else here is public: a vocabulary's
-symbols, and the sizes of things.
-"""
+"""What both real engines need in order to apply biases and grammars."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from otro.tokenizer import plain_tokens
-from otro_protocol.automaton import CONTROL, DEAD, END, ROWS_AT, START, WIDTH_AT
-
-
-def upload(array: NDArray[Any], device: torch.device | str) -> torch.Tensor:
-    """Copies without waiting for the device."""
-    tensor = torch.from_numpy(array.copy())
-    if torch.device(device).type == "cuda":
-        tensor = tensor.pin_memory()
-    return tensor.to(device, non_blocking=True)
+from otro_protocol.automaton import CONTROL, END
+from otro_service.device import upload
 
 
 def upload_biases(
@@ -42,56 +29,3 @@ def token_symbols(folder: Path, end_ids: Collection[int], vocab_size: int) -> li
         (END,) if number in end_ids else (CONTROL, *text) if is_special else text
         for number, (text, is_special) in enumerate(tokens)
     ]
-
-
-class Vocabulary:
-    """The tokens' symbols, longest token first, so that those with a k-th symbol come first.
-
-    `symbols` holds every token's first symbol, then every second one, and so on. The k-th ones are
-    `counts[k]` in number, and begin at `starts[k]`.
-    """
-
-    def __init__(self, tokens: Sequence[Sequence[int]], device: torch.device | str) -> None:
-        lengths = np.array([len(token) for token in tokens])
-        order = np.argsort(-lengths, kind="stable")
-        joined = np.fromiter((symbol for token in tokens for symbol in token), np.int16)
-        firsts = (lengths.cumsum() - lengths)[order]
-        self.counts = [int((lengths > k).sum()) for k in range(lengths.max())]
-        columns = [joined[firsts[:count] + k] for k, count in enumerate(self.counts)]
-        self.symbols = upload(np.concatenate(columns), device)
-        self.starts = upload(np.cumsum([0, *self.counts], dtype=np.int32), device)
-        self.lengths = upload(lengths[order].astype(np.int32), device)
-        self.ids = upload(order.astype(np.int32), device)
-        self.ranks = upload(np.argsort(order).astype(np.int32), device)
-        ends = [number for number, token in enumerate(tokens) if token == (END,)]
-        self.end_ids = upload(np.array(ends, np.int64), device)
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-
-class Grammar:
-    """One sequence's way through a table, in plain torch. The kernel does the same for a batch."""
-
-    def __init__(self, table: bytes, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
-        self._table = upload(np.frombuffer(table, np.int16), vocabulary.ids.device).long() & 0xFFFF
-        self._walk_from(torch.full_like(self._table[:1], START))
-
-    def restrict(self, logits: torch.Tensor) -> torch.Tensor:
-        alive = self._successors != DEAD
-        logits = logits.masked_fill(~alive, -torch.inf)
-        ends = self._vocabulary.end_ids
-        return logits.index_copy(0, ends, logits[ends].masked_fill(~alive.any(), 0))
-
-    def advance(self, token: torch.Tensor) -> None:
-        self._walk_from(self._successors[token])
-
-    def _walk_from(self, state: torch.Tensor) -> None:
-        table, vocabulary = self._table, self._vocabulary
-        states = state * (vocabulary.lengths > 0)
-        for symbols in torch.split(vocabulary.symbols, vocabulary.counts):
-            before = states[: len(symbols)]
-            cells = ROWS_AT + before * table[WIDTH_AT] + table[symbols.int()]
-            before.copy_(table[cells & (len(table) - 1)] * (before != DEAD))
-        self._successors = states[vocabulary.ranks]

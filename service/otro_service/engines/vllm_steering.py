@@ -13,8 +13,10 @@ import torch
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
 from otro_protocol import automaton, wire
-from otro_service.engines.grammar_kernel import Grammars
-from otro_service.engines.steering import Vocabulary, token_symbols, upload, upload_biases
+from otro_service.device import upload
+from otro_service.engines.steering import token_symbols, upload_biases
+from otro_service.grammars.kernel import Grammars
+from otro_service.grammars.walk import Vocabulary
 
 _KEY = "otro"
 

@@ -29,7 +29,7 @@ def derive(folder, architecture, model_type, **settings):
         config.num_key_value_heads = config.num_attention_heads
     config.save_pretrained(folder)
     card = SimpleNamespace(context_length=1024)
-    return adapter.derive_config(SimpleNamespace(folder=folder, card=card))
+    return adapter.derive_config(SimpleNamespace(folder=folder, card=card, end_ids=[2]))
 
 
 def verdict(config):

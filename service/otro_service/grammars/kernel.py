@@ -1,4 +1,4 @@
-"""A batch's grammars on the accelerator, in Triton. `steering.Grammar` does the same for one.
+"""A batch's grammars on the accelerator, in Triton. `walk.Grammar` does the same for one.
 
 A table is a tenant's input, so each index into it is masked to its size. How long a loop runs
 depends on the vocabulary alone.
@@ -14,7 +14,8 @@ import triton.language as tl
 from numpy.typing import NDArray
 
 from otro_protocol import automaton
-from otro_service.engines.steering import Vocabulary, upload
+from otro_service.device import upload
+from otro_service.grammars.walk import Vocabulary
 
 # A sequence keeps its last few states. vLLM may drop the tokens of the two steps that are under way
 # when it preempts one, and then goes on from the state before them.
