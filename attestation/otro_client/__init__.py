@@ -1,6 +1,6 @@
 """The tenant's client. It sends a guest nothing but a nonce until the guest has been verified.
 
-client = OpenAI(api_key="unused", http_client=httpx.Client(transport=Transport()))
+client = Clients().openai()
 
 Only the names in `__all__` here are public, and the modules are private: docs/python-api.md.
 """
@@ -8,9 +8,10 @@ Only the names in `__all__` here are public, and the modules are private: docs/p
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["AsyncTransport", "Transport"]
+__all__ = ["AsyncTransport", "Clients", "Transport"]
 
 if TYPE_CHECKING:
+    from otro_client.clients import Clients
     from otro_client.transports import AsyncTransport, Transport
 else:
 
@@ -18,4 +19,5 @@ else:
         """Imports on first use, because `otro --help` loads this package for its commands."""
         if name not in __all__:
             raise AttributeError(name)
-        return getattr(import_module("otro_client.transports"), name)
+        module = "clients" if name == "Clients" else "transports"
+        return getattr(import_module(f"otro_client.{module}"), name)

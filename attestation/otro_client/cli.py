@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from otro_client.commands import client, collateral, evidence, policy, release, tenants
+from otro_client.commands import client, collateral, evidence, policy, proxy, release, tenants
 
 _new_app = partial(
     typer.Typer,
@@ -19,6 +19,7 @@ _new_app = partial(
 
 app = _new_app()
 app.add_typer(client.app)
+app.add_typer(proxy.app)
 app.add_typer(tenants.app, name="tenants")
 app.add_typer(evidence.app, name="evidence")
 app.add_typer(policy.app, name="policy")

@@ -1,16 +1,18 @@
-"""The gateway inside the caller's own process, as a transport for the `openai` SDK."""
+"""The gateway inside the caller's own process, as a transport for httpx and the SDKs on it."""
 
 import asyncio
 import os
 import sys
 import threading
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import httpx
 from starlette.types import ASGIApp, Message
 
 from otro_client.apis.app import create_lazy_gateway
+from otro_client.requests.lengths import HiddenLengths
 from otro_client.session.attesting import AttestingTransport
 from otro_client.session.profile import find_folder
 
@@ -18,7 +20,7 @@ T = TypeVar("T")
 
 
 class AsyncTransport(httpx.AsyncBaseTransport):
-    """Answers OpenAI's routes from the profile's service, whatever host a request names.
+    """Answers the APIs' routes from the profile's service, whatever host a request names.
 
     `profile` is the folder that `otro onboard` wrote. Use it on one asyncio event loop.
     """
@@ -29,10 +31,18 @@ class AsyncTransport(httpx.AsyncBaseTransport):
         *,
         overlap: bool = True,
         unsafe_structured_output: bool = False,
+        hide_lengths: bool | Mapping[str, int | str] | HiddenLengths = False,
+        aliases: Sequence[str] = (),
+        cache_key: str | None = None,
     ) -> None:
         self._guest = AttestingTransport(find_folder(profile)).client()
         self._gateway = create_lazy_gateway(
-            self._guest, overlap=overlap, unsafe_structured_output=unsafe_structured_output
+            self._guest,
+            overlap=overlap,
+            unsafe_structured_output=unsafe_structured_output,
+            hide_lengths=hide_lengths,
+            aliases=aliases,
+            cache_key=cache_key,
         )
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
@@ -62,7 +72,7 @@ class AsyncTransport(httpx.AsyncBaseTransport):
 
 
 class Transport(httpx.BaseTransport):
-    """`AsyncTransport` for synchronous clients. It runs in a thread, and threads may share it."""
+    """`AsyncTransport` in a thread of its own, for synchronous clients. Threads may share it."""
 
     def __init__(
         self,
@@ -70,16 +80,24 @@ class Transport(httpx.BaseTransport):
         *,
         overlap: bool = True,
         unsafe_structured_output: bool = False,
+        hide_lengths: bool | Mapping[str, int | str] | HiddenLengths = False,
+        aliases: Sequence[str] = (),
+        cache_key: str | None = None,
     ) -> None:
         self._transport = AsyncTransport(
-            profile, overlap=overlap, unsafe_structured_output=unsafe_structured_output
+            profile,
+            overlap=overlap,
+            unsafe_structured_output=unsafe_structured_output,
+            hide_lengths=hide_lengths,
+            aliases=aliases,
+            cache_key=cache_key,
         )
         self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
         self._thread = threading.Thread(target=self._run_loop, name="otro-transport", daemon=True)
         self._thread.start()
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        exchange, wait, loop = self._begin(request), self._wait, self._loop
+        exchange, wait, cancel = self._begin(request), self._wait, self._cancel
 
         class Body(_library(request).SyncByteStream):  # type: ignore[misc]
             def __iter__(self) -> Iterator[bytes]:
@@ -87,9 +105,23 @@ class Transport(httpx.BaseTransport):
                     yield chunk
 
             def close(self) -> None:
-                # Without waiting: the garbage collector may call this in the loop's own thread.
-                if not loop.is_closed():
-                    loop.call_soon_threadsafe(exchange.cancel)
+                cancel(exchange)
+
+        return exchange.response(Body())
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        """For `Clients`, whose users may come from any event loop."""
+        submit, cancel = self._submit, self._cancel
+        begin = self._transport._begin(request, await request.aread())
+        exchange = await asyncio.wrap_future(submit(begin))
+
+        class Body(_library(request).AsyncByteStream):  # type: ignore[misc]
+            async def __aiter__(self) -> AsyncIterator[bytes]:
+                while (chunk := await asyncio.wrap_future(submit(exchange.read()))) is not None:
+                    yield chunk
+
+            async def aclose(self) -> None:
+                cancel(exchange)
 
         return exchange.response(Body())
 
@@ -106,11 +138,19 @@ class Transport(httpx.BaseTransport):
             runner.run(self._closing.wait())
             runner.run(self._transport.aclose())
 
-    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+    def _cancel(self, exchange: "_Exchange") -> None:
+        # Without waiting: the garbage collector may call this in the loop's own thread.
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(exchange.cancel)
+
+    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         if not self._thread.is_alive():
             work.close()
             raise RuntimeError("This transport is closed, or was made before the process forked.")
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        future = self._submit(work)
         try:
             return future.result()
         finally:
@@ -163,12 +203,14 @@ class _Exchange:
         return self._unread.pop() if self._unread else await asyncio.Future[Message]()
 
     async def _run(self, app: ASGIApp) -> None:
+        # The routes that both APIs have tell their callers apart by this header.
+        version = [h for h in self._request.headers.raw if h[0].lower() == b"anthropic-version"]
         scope = {
             "type": "http",
             "method": self._request.method,
             "path": self._request.url.path,
             "query_string": self._request.url.query,
-            "headers": [(b"host", b"localhost")],
+            "headers": [(b"host", b"localhost"), *((k.lower(), v) for k, v in version)],
         }
         try:
             await app(scope, self._receive, self._messages.put)

@@ -82,7 +82,7 @@ def command(arguments, log, **options):
         )
     try:
         wait_until(lambda: "Ctrl-C" in log.read_text() or process.poll() is not None, 500)
-        address = re.search(r"at (http://127\.0\.0\.1:\d+)/v1", log.read_text())
+        address = re.search(r"at (https?://127\.0\.0\.\d:\d+)/v1", log.read_text())
         assert address, log.read_text()
         with client_for(address[1]) as client:
             yield SimpleNamespace(url=address[1], client=client, process=process, log=log)

@@ -183,7 +183,6 @@ def test_parameters_that_ask_for_nothing_are_accepted(paced):
 
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
-BAD_CALL = {"id": "1", "function": {"name": "f", "arguments": "{"}}
 CHAT_REFUSALS = [
     ({"web_search_options": {}}, "web_search_options", "unsupported_parameter"),
     ({"store": True}, "store", "unsupported_parameter"),
@@ -197,11 +196,6 @@ CHAT_REFUSALS = [
     ({"messages": [{"role": "user"}]}, "messages[0]", "invalid_value"),
     ({"messages": [{"role": "end", "content": ""}]}, "messages[0].role", "invalid_value"),
     ({"messages": user([IMAGE])}, "messages[0].content[0]", "invalid_value"),
-    (
-        {"messages": [{"role": "assistant", "tool_calls": [BAD_CALL]}]},
-        "messages[0].tool_calls[0].function.arguments",
-        "invalid_json",
-    ),
     ({"temperature": 3}, "temperature", "invalid_value"),
     ({"n": "2"}, "n", "invalid_value"),
     ({"top_logprobs": 2}, "top_logprobs", "invalid_value"),

@@ -9,7 +9,7 @@ import httpx
 import openai
 import pytest
 
-from otro_client.apis.parameters import MAX_BODY_BYTES, MAX_NESTING
+from otro_client.apis.bodies import MAX_BODY_BYTES, MAX_NESTING
 from otro_protocol.http import server, streaming
 from tests.service.conftest import CONTEXT
 from tests.service.servers import user, wait_until
@@ -132,7 +132,7 @@ def test_a_body_saved_on_windows_is_read(paced):
 
 
 def test_unknown_routes_and_web_pages(paced):
-    assert refusal(call(paced, route="/v1/embeddings")) == (404, "unknown_route")
+    assert refusal(call(paced, route="/v1/images")) == (404, "unknown_route")
     for headers in {"origin": "https://example.com"}, {"host": "localhost.example.com"}:
         response = call(paced, json={"prompt": "Hi"}, headers=headers)
         assert refusal(response) == (403, "forbidden_origin")

@@ -5,15 +5,14 @@ import secrets
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
-from typing import Any
 
+from otro_client.apis import events
+from otro_client.apis.bodies import Json
+from otro_client.apis.gateway import Answer, Plan
 from otro_client.apis.parameters import Parameters
 from otro_client.replies.parser import MadeCall, ReplyParser
 from otro_client.session.guest import Candidate, Event
-from otro_protocol.wire import ApiError, Request
-
-Json = dict[str, Any]
+from otro_protocol.wire import ApiError
 
 
 class ChatChoice:
@@ -35,10 +34,7 @@ class ChatChoice:
         self._opening = {}
         if not (delta or event.candidates or event.finish):
             return None
-        logprobs = None
-        if event.candidates:
-            chosen, *top = map(_describe, event.candidates)
-            logprobs = {"content": [{**chosen, "top_logprobs": top}]}
+        logprobs = {"content": [describe_token(event.candidates)]} if event.candidates else None
         finish = "tool_calls" if event.finish == "stop" and self._parser.calls else event.finish
         return {"delta": delta, "logprobs": logprobs, "finish_reason": finish}
 
@@ -59,13 +55,15 @@ class TextChoice:
     ID, WHOLE, CHUNK = "cmpl", "text_completion", "text_completion"
     _LOGPROBS = ("tokens", "token_logprobs", "top_logprobs", "text_offset")
 
-    def __init__(self, prompt: str, echo: bool, logprobs: bool) -> None:
+    def __init__(self, parser: ReplyParser, prompt: str, echo: bool, logprobs: bool) -> None:
+        self._parser = parser
         self._opening = prompt if echo else ""
         self._offset = len(prompt)
         self._logprobs = logprobs
 
     def chunk(self, event: Event) -> Json | None:
-        text, self._opening = self._opening + event.text, ""
+        parsed = self._parser.feed(event.text, last=event.finish is not None)
+        text, self._opening = self._opening + parsed.content, ""
         if not (text or event.candidates or event.finish):
             return None
         logprobs = None
@@ -83,25 +81,18 @@ class TextChoice:
         return {"text": "".join(chunk["text"] for chunk in chunks), "logprobs": logprobs}
 
 
-@dataclass(frozen=True, repr=False)
-class Plan:
-    """What to send to one model, and how to read its answer."""
-
-    model: str
-    requests: Sequence[Request]
-    choices: Sequence[ChatChoice | TextChoice]
-
-
 async def write_answer(
-    events: AsyncGenerator[Event], parameters: Parameters, plan: Callable[[], Plan]
+    answer: Answer,
+    parameters: Parameters,
+    new_choices: Callable[[Plan], Sequence[ChatChoice | TextChoice]],
 ) -> AsyncGenerator[bytes]:
-    """`plan` is asked at the first event, when it is known which model answers."""
     options, usage = parameters.stream_options, _Usage()
     head: Json = {}
-    async with aclosing(events):
-        async for event in events:
+    async with aclosing(answer.events):
+        async for event in answer.events:
             if not head:
-                head, choices = _head(plan(), parameters), plan().choices
+                choices = new_choices(answer.plan)
+                head = _head(answer.plan.card.name, choices[0], parameters)
                 kept: list[list[Json]] = [[] for _ in choices]
             usage.count(event)
             index = event.prompt * parameters.n + event.choice
@@ -113,10 +104,10 @@ async def write_answer(
             data: Json = {**head, "choices": [{"index": index, **chunk}]}
             if options.include_usage:
                 data["usage"] = usage.json() if options.continuous_usage_stats else None
-            yield _event(data)
+            yield events.event(data)
     if parameters.stream:
         if options.include_usage:
-            yield _event({**head, "choices": [], "usage": usage.json()})
+            yield events.event({**head, "choices": [], "usage": usage.json()})
         yield b"data: [DONE]\n\n"
     else:
         whole = [
@@ -127,16 +118,15 @@ async def write_answer(
 
 
 def error_event(error: ApiError) -> bytes:
-    return _event(error.body())
+    return events.event(error.body())
 
 
-def _head(plan: Plan, parameters: Parameters) -> Json:
-    kind = plan.choices[0]
+def _head(model: str, kind: ChatChoice | TextChoice, parameters: Parameters) -> Json:
     return {
         "id": f"{kind.ID}-{secrets.token_hex(16)}",
         "object": kind.CHUNK if parameters.stream else kind.WHOLE,
         "created": int(time.time()),
-        "model": plan.model,
+        "model": model,
     }
 
 
@@ -160,14 +150,14 @@ class _Usage:
         }
 
 
-def _event(data: Json) -> bytes:
-    # ASCII only: some clients end a line at U+2028 and its like.
-    return b"data: " + json.dumps(data, separators=(",", ":")).encode() + b"\n\n"
-
-
 def _call(call: MadeCall) -> Json:
     function = {"name": call.name, "arguments": call.arguments}
     return {"index": call.index, "id": call.id, "type": "function", "function": function}
+
+
+def describe_token(candidates: list[Candidate]) -> Json:
+    chosen, *top = map(_describe, candidates)
+    return {**chosen, "top_logprobs": top}
 
 
 def _describe(candidate: Candidate) -> Json:

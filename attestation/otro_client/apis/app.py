@@ -1,146 +1,69 @@
-"""The OpenAI routes."""
+"""The application that offers all of the APIs."""
 
-import asyncio
-import re
-import time
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import Unpack
 
 import httpx
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi import FastAPI, Request, Response
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from otro_client.apis.answers import ChatChoice, Plan, TextChoice, error_event, write_answer
-from otro_client.apis.models import Draft, Models
-from otro_client.apis.parameters import (
-    MAX_BODY_BYTES,
-    ChatParameters,
-    CompletionParameters,
-    Parameters,
-)
-from otro_client.apis.prompts import Prompts
-from otro_client.session.guest import GuestClient
-from otro_protocol import wire
-from otro_protocol.http.streaming import StreamedResponse, interleave, new_app, read_body
+from otro_client.apis import completions, status
+from otro_client.apis.access import Access
+from otro_client.apis.gateway import Gateway
+from otro_client.apis.messages import routes as messages
+from otro_client.apis.options import Options
+from otro_client.apis.refusals import refuse
+from otro_client.apis.responses import routes as responses
+from otro_protocol.http.streaming import new_app
 from otro_protocol.wire import ApiError
 
-_LOCAL_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
+_APIS = (completions, responses, messages, status)
 
 
 async def create_gateway(
-    client: httpx.AsyncClient, *, overlap: bool = True, unsafe_structured_output: bool = False
+    client: httpx.AsyncClient, *, access: Access | None = None, **options: Unpack[Options]
 ) -> FastAPI:
-    """An OpenAI endpoint for the guest that `client` reaches. Fails now if it can't be used."""
-    models = _models(client, overlap, unsafe_structured_output)
-    await models.load(await models.guest.card())
-    return _gateway(models)
+    """An endpoint for the guest that `client` reaches. Fails now if it can't be used."""
+    gateway = Gateway(client, options)
+    await gateway.models.load(await gateway.models.guest.card())
+    return _application(gateway, access or Access())
 
 
-def create_lazy_gateway(
-    client: httpx.AsyncClient, *, overlap: bool = True, unsafe_structured_output: bool = False
-) -> FastAPI:
+def create_lazy_gateway(client: httpx.AsyncClient, **options: Unpack[Options]) -> FastAPI:
     """The same, but it leaves the guest alone until a request needs it."""
-    return _gateway(_models(client, overlap, unsafe_structured_output))
+    return _application(Gateway(client, options), Access())
 
 
-def _models(client: httpx.AsyncClient, overlap: bool, unsafe_structured_output: bool) -> Models:
-    return Models(
-        GuestClient(client), lambda card: Prompts(card, unsafe_structured_output, overlap)
+def _application(gateway: Gateway, access: Access) -> FastAPI:
+    app = new_app(refuse)
+    app.add_middleware(_admitting, access)
+    for api in _APIS:
+        api.add_routes(app.router, gateway)
+    offered = ", ".join(
+        f"{method} {route.path_format}"
+        for route in app.routes
+        if isinstance(route, APIRoute)
+        for method in route.methods or ()
     )
 
+    @app.exception_handler(HTTPException)
+    async def refuse_route(request: Request, error: HTTPException) -> Response:
+        asked = f"{request.method} {request.scope['path']}"[:200]
+        message = f"There is no route {asked}. The routes are {offered}."
+        failure = ApiError(message, status=error.status_code, code="unknown_route")
+        return refuse(request.scope, failure)
 
-def _gateway(models: Models) -> FastAPI:
-    created = int(time.time())
-    routes = APIRouter(dependencies=[Depends(_refuse_web_pages)])
-
-    async def describe_model() -> dict[str, Any]:
-        card = (await models.current()).card
-        return {
-            "id": card.name,
-            "object": "model",
-            "created": created,
-            "owned_by": "otro",
-            "max_model_len": card.context_length,
-        }
-
-    @routes.get("/health")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
-
-    @routes.get("/ready")
-    async def ready() -> dict[str, str]:
-        await models.guest.check_ready()
-        return {"status": "ready"}
-
-    @routes.get("/v1/models")
-    async def list_models() -> dict[str, Any]:
-        return {"object": "list", "data": [await describe_model()]}
-
-    @routes.get("/v1/models/{name:path}")
-    async def get_model(name: str) -> dict[str, Any]:
-        _check_model(name, (model := await describe_model())["id"])
-        return model
-
-    @routes.post("/v1/chat/completions")
-    async def complete_chat(request: Request) -> Response:
-        body = await read_body(request, MAX_BODY_BYTES)
-        chat = await asyncio.to_thread(ChatParameters.parse, body)
-        return await _answer(models, chat, partial(_plan_chat, chat))
-
-    @routes.post("/v1/completions")
-    async def complete_text(request: Request) -> Response:
-        body = await read_body(request, MAX_BODY_BYTES)
-        completion = await asyncio.to_thread(CompletionParameters.parse, body)
-        return await _answer(models, completion, partial(_plan_completion, completion))
-
-    app = new_app()
-    app.include_router(routes)
     return app
 
 
-def _plan_chat(chat: ChatParameters, prompts: Prompts) -> Plan:
-    _check_model(chat.model, prompts.card.name)
-    padded, composed = prompts.chat(chat)
-    choices = [ChatChoice(composed.parser(), chat.logprobs) for _ in range(chat.n)]
-    return Plan(prompts.card.name, [padded], choices)
+def _admitting(app: ASGIApp, access: Access) -> ASGIApp:
+    async def call(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            access.admit(scope)
+        except ApiError as error:
+            await refuse(scope, error)(scope, receive, send)
+        else:
+            await app(scope, receive, send)
 
-
-def _plan_completion(completion: CompletionParameters, prompts: Prompts) -> Plan:
-    _check_model(completion.model, prompts.card.name)
-    padded = prompts.completion(completion)
-    texts = [prompt if isinstance(prompt, str) else "" for prompt in completion.prompt]
-    choices = [
-        TextChoice(text, completion.echo, completion.logprobs is not None)
-        for text in texts
-        for _ in range(completion.n)
-    ]
-    return Plan(prompts.card.name, padded, choices)
-
-
-async def _answer(
-    models: Models, parameters: Parameters, make_plan: Callable[[Prompts], Plan]
-) -> Response:
-    async def prepare(prompt: int, card: wire.ModelCard) -> wire.Request:
-        return (await draft.for_card(card)).requests[prompt]
-
-    draft = Draft(models, make_plan)
-    streams = [
-        models.guest.generate(padded, prompt, partial(prepare, prompt))
-        for prompt, padded in enumerate((await draft.begin()).requests)
-    ]
-    chunks = write_answer(interleave(streams), parameters, lambda: draft.made)
-    media_type = "text/event-stream" if parameters.stream else "application/json"
-    return StreamedResponse(chunks, media_type, error_event)
-
-
-def _check_model(asked: str, served: str) -> None:
-    if asked.lower() not in ("", "default", served.lower(), served.lower().rpartition("/")[2]):
-        message = f"The model '{asked[:200]}' is not served here. Use '{served}'."
-        raise ApiError(message, status=404, code="model_not_found", param="model")
-
-
-async def _refuse_web_pages(request: Request) -> None:
-    """Any page can post to loopback, and one whose name resolves to loopback can read it too."""
-    if "origin" in request.headers or not _LOCAL_HOST.fullmatch(request.headers.get("host", "")):
-        message = "This endpoint serves local programs, at localhost or 127.0.0.1, not web pages."
-        raise ApiError(message, status=403, code="forbidden_origin")
+    return call

@@ -1,12 +1,12 @@
 """Translates the parameters of OpenAI's chats and completions for the composer."""
 
+from otro_client.apis.bodies import unsupported
 from otro_client.apis.chats import answer_schema, to_conversation
 from otro_client.apis.parameters import (
     MAX_ANSWERS,
     ChatParameters,
     CompletionParameters,
     Parameters,
-    unsupported,
 )
 from otro_client.requests.composer import Composed, Composer
 from otro_client.requests.generation import Defaults, Generation
@@ -14,7 +14,28 @@ from otro_protocol import wire
 from otro_protocol.wire import ApiError, ModelCard
 
 
+def compose_chat(chat: ChatParameters, composer: Composer) -> list[Composed]:
+    if chat.top_logprobs and not chat.logprobs:
+        raise ApiError("'top_logprobs' needs 'logprobs' to be true.", param="top_logprobs")
+    top_logprobs = chat.top_logprobs if chat.logprobs else None
+    generation = _generation(chat, chat.max_completion_tokens or chat.max_tokens, top_logprobs)
+    return [composer.chat(to_conversation(chat), generation)]
+
+
+def compose_completion(completion: CompletionParameters, composer: Composer) -> list[Composed]:
+    prompts = completion.prompt
+    if len(prompts) * completion.n > MAX_ANSWERS:
+        raise ApiError(f"A request can ask for {MAX_ANSWERS} answers at most.", param="prompt")
+    if completion.echo and (completion.logprobs is not None or not isinstance(prompts[0], str)):
+        raise unsupported("echo", "'echo' is not supported with logprobs or token ids.")
+    generation = _generation(completion, completion.max_tokens, completion.logprobs)
+    schema = answer_schema(completion)
+    return [composer.completion(prompt, generation, schema) for prompt in prompts]
+
+
 class Prompts:
+    """The padded requests of a model, for a program that sends them itself."""
+
     def __init__(
         self, card: ModelCard, unsafe_structured_output: bool = False, overlap: bool = True
     ) -> None:
@@ -22,33 +43,18 @@ class Prompts:
         self.composer = Composer(card, Defaults(overlap, unsafe_structured_output))
 
     def chat(self, chat: ChatParameters) -> tuple[wire.Request, Composed]:
-        if chat.top_logprobs and not chat.logprobs:
-            raise ApiError("'top_logprobs' needs 'logprobs' to be true.", param="top_logprobs")
-        top_logprobs = chat.top_logprobs if chat.logprobs else None
-        generation = _generation(chat, chat.max_completion_tokens or chat.max_tokens, top_logprobs)
-        composed = self.composer.chat(to_conversation(chat), generation)
+        (composed,) = compose_chat(chat, self.composer)
         return composed.request, composed
 
     def completion(self, completion: CompletionParameters) -> list[wire.Request]:
-        prompts = completion.prompt
-        if len(prompts) * completion.n > MAX_ANSWERS:
-            raise ApiError(f"A request can ask for {MAX_ANSWERS} answers at most.", param="prompt")
-        if completion.echo and (completion.logprobs is not None or not isinstance(prompts[0], str)):
-            raise unsupported("echo", "'echo' is not supported with logprobs or token ids.")
-        generation = _generation(completion, completion.max_tokens, completion.logprobs)
-        schema = answer_schema(completion)
-        return [self.composer.completion(p, generation, schema).request for p in prompts]
+        return [composed.request for composed in compose_completion(completion, self.composer)]
 
 
 def _generation(asked: Parameters, max_tokens: int | None, top_logprobs: int | None) -> Generation:
-    return Generation(
-        sampling=asked.model_dump(include={*wire.Sampling.model_fields}, exclude_unset=True),
+    return asked.generation(
         n=asked.n,
         max_tokens=max_tokens,
         stop=tuple(asked.stop),
         logit_bias={int(id_): bias for id_, bias in asked.logit_bias.items()},
         top_logprobs=top_logprobs,
-        cache_key=asked.prompt_cache_key,
-        hide_lengths=asked.hide_lengths,
-        unsafe_structured_output=asked.unsafe_structured_output,
     )

@@ -1,4 +1,4 @@
-"""The tenant's commands: `otro keygen`, `verify`, `onboard`, `chat` and `proxy`."""
+"""The tenant's commands: `otro keygen`, `verify`, `onboard` and `chat`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ import typer
 
 from otro_attestation.checklist import Checklist
 from otro_base.errors import UsageError
-from otro_client.commands.options import Json, Port, UnsafeStructuredOutput
+from otro_client.commands.options import HideLengths, Json
 from otro_client.commands.outcome import REFUSED, UNAVAILABLE, exiting_on_error, judge
 
 if TYPE_CHECKING:
@@ -123,6 +123,7 @@ def chat(
     system: Annotated[str | None, typer.Option(help="A system message.")] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, help="For each answer.")] = None,
     overlap: Overlap = True,
+    hide_lengths: HideLengths = False,
     profile: Folder = None,
 ) -> None:
     """Talk to the model of the service that you onboarded with."""
@@ -133,46 +134,17 @@ def chat(
 
     messages = [{"role": "system", "content": system}] if system else []
     with (
-        _exiting_on_any_error(),
+        exiting_on_any_error(),
         httpx.Client(
-            transport=Transport(profile, overlap=overlap), base_url="http://otro", timeout=None
+            transport=Transport(profile, overlap=overlap, hide_lengths=hide_lengths),
+            base_url="http://otro",
+            timeout=None,
         ) as client,
     ):
         for question in questions(message):
             messages.append({"role": "user", "content": question})
             answer = show_answer(client, messages, max_tokens=max_tokens)
             messages.append({"role": "assistant", "content": answer})
-
-
-@app.command()
-def proxy(
-    port: Port = 8000,
-    overlap: Overlap = True,
-    unsafe_structured_output: UnsafeStructuredOutput = False,
-    profile: Folder = None,
-) -> None:
-    """Give local programs an OpenAI endpoint for the service that you onboarded with."""
-    import asyncio
-    import logging
-
-    from otro_client.proxy import serving_proxy
-    from otro_client.session.profile import find_folder
-    from otro_protocol.http.server import listen, until_interrupted
-
-    async def serve() -> None:
-        async with serving_proxy(
-            find_folder(profile),
-            listen(port),
-            overlap=overlap,
-            unsafe_structured_output=unsafe_structured_output,
-        ) as url:
-            typer.secho(f"Serving at {url}/v1", fg="green", bold=True)
-            await until_interrupted("Use any OpenAI client, with any API key.")
-
-    logging.basicConfig(format="%(asctime)s %(message)s")
-    logging.getLogger("otro").setLevel(logging.INFO)
-    with _exiting_on_any_error():
-        asyncio.run(serve())
 
 
 def _profile(
@@ -210,7 +182,7 @@ def _profile(
 
 
 @contextmanager
-def _exiting_on_any_error() -> Iterator[None]:
+def exiting_on_any_error() -> Iterator[None]:
     from otro_client.templates.template import UnusableTemplateError
     from otro_protocol.wire import ApiError
 

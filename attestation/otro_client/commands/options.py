@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from otro_client.apis.options import Options
+
 
 def _time(text: str) -> datetime:
     try:
@@ -44,3 +46,46 @@ UnsafeStructuredOutput = Annotated[
         help="Allow JSON schemas and forced tool calls, which branch on the answer.",
     ),
 ]
+HideLengths = Annotated[
+    bool, typer.Option("--hide-lengths", help="Round up the token counts that the host sees.")
+]
+LengthBuckets = Annotated[
+    str | None,
+    typer.Option(
+        metavar="BUCKETS", help="Hide lengths in these buckets, such as prompt=256,answer=fixed."
+    ),
+]
+Aliases = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--alias", metavar="NAME", help="A further name for the served model, such as 'claude-*'."
+    ),
+]
+CacheKey = Annotated[
+    str | None,
+    typer.Option(
+        metavar="KEY",
+        help="The prompt_cache_key of requests that have none. "
+        "The host can then see which requests begin alike.",
+    ),
+]
+
+
+def gateway_options(
+    overlap: bool,
+    unsafe_structured_output: bool,
+    hide_lengths: bool,
+    length_buckets: str | None,
+    aliases: list[str] | None,
+    cache_key: str | None,
+) -> Options:
+    from otro_client.requests.lengths import HiddenLengths
+
+    lengths = hide_lengths if length_buckets is None else HiddenLengths.parse(length_buckets)
+    return Options(
+        overlap=overlap,
+        unsafe_structured_output=unsafe_structured_output,
+        hide_lengths=lengths,
+        aliases=aliases or (),
+        cache_key=cache_key,
+    )

@@ -23,12 +23,16 @@ LOOPBACK = "127.0.0.1"
 SEND_PROCESSING = "send_processing"
 
 
-def listen(port: int = 0) -> socket.socket:
+def listen(port: int = 0, host: str = LOOPBACK) -> socket.socket:
     try:
-        return socket.create_server((LOOPBACK, port))
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
     except OSError as error:
-        reason = os.strerror(error.errno or errno.EINVAL).lower()
-        raise UsageError(f"can't listen on port {port}: {reason}", "Choose another.") from error
+        # A name that does not resolve has a negative number.
+        number = error.errno if error.errno and error.errno > 0 else errno.EADDRNOTAVAIL
+        place = f"port {port}" if host == LOOPBACK else f"port {port} of {host}"
+        detail = f"can't listen on {place}: {os.strerror(number).lower()}"
+        raise UsageError(detail, "Choose another.") from error
 
 
 @asynccontextmanager
@@ -44,14 +48,17 @@ async def serving(
         log_config=None,
         access_log=False,
         server_header=False,
+        proxy_headers=False,
         ssl_context_factory=(lambda *_: tls) if tls else None,
         # Longer than clients keep an idle connection, so that none is closed as it is reused.
         timeout_keep_alive=20,
     )
     server = _Server(config)
     running = asyncio.create_task(server.serve([listener]))
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
     try:
-        yield f"{'https' if tls else 'http'}://{LOOPBACK}:{listener.getsockname()[1]}"
+        yield f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
     finally:
         server.should_exit = True
         await running

@@ -18,27 +18,33 @@ from otro_protocol.wire import ApiError
 BODY_SECONDS = 60.0
 
 T = TypeVar("T")
+Refuse = Callable[[Scope, ApiError], Response]
 log = logging.getLogger("otro")
 
 
-def new_app() -> FastAPI:
-    """An application whose errors all have OpenAI's format."""
+def _in_openais_format(_: Scope, error: ApiError) -> Response:
+    return error_response(error)
+
+
+def new_app(refuse: Refuse = _in_openais_format) -> FastAPI:
+    """An application whose errors are all written by `refuse`."""
     app = FastAPI(openapi_url=None)
-    app.add_middleware(_containing_failures)
+    app.add_middleware(_containing_failures, refuse)
 
     @app.exception_handler(ApiError)
-    async def refuse(_: Request, error: ApiError) -> Response:
-        return error_response(error)
+    async def refuse_request(request: Request, error: ApiError) -> Response:
+        return refuse(request.scope, error)
 
     @app.exception_handler(HTTPException)
-    async def refuse_route(_: Request, error: HTTPException) -> Response:
+    async def refuse_route(request: Request, error: HTTPException) -> Response:
         message = f"This route or method is not supported ({error.detail})."
-        return error_response(ApiError(message, status=error.status_code, code="unknown_route"))
+        failure = ApiError(message, status=error.status_code, code="unknown_route")
+        return refuse(request.scope, failure)
 
     return app
 
 
-def _containing_failures(app: ASGIApp) -> ASGIApp:
+def _containing_failures(app: ASGIApp, refuse: Refuse) -> ASGIApp:
     """Otherwise uvicorn would log an unexpected exception with its message."""
 
     async def call(scope: Scope, receive: Receive, send: Send) -> None:
@@ -46,7 +52,7 @@ def _containing_failures(app: ASGIApp) -> ASGIApp:
             await app(scope, receive, send)
         except Exception as failure:
             with suppress(RuntimeError):  # The response has begun, and uvicorn breaks it off.
-                await error_response(_internal_error(failure))(scope, receive, send)
+                await refuse(scope, _internal_error(failure))(scope, receive, send)
 
     return call
 
@@ -82,12 +88,13 @@ class StreamedResponse(Response):
         chunks: AsyncGenerator[bytes],
         media_type: str,
         last_words: Callable[[ApiError], bytes] = lambda _: b"",
+        refuse: Refuse = _in_openais_format,
     ) -> None:
         self.background = None
         self.status_code = 200
         self.media_type = media_type
         self.init_headers({"cache-control": "no-store"})
-        self._chunks, self._last_words = chunks, last_words
+        self._chunks, self._last_words, self._refuse = chunks, last_words, refuse
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def cancel_on_disconnect() -> None:
@@ -113,7 +120,7 @@ class StreamedResponse(Response):
         except Exception as failure:
             error = failure if isinstance(failure, ApiError) else _internal_error(failure)
             if not started:
-                await error_response(error)(scope, receive, send)
+                await self._refuse(scope, error)(scope, receive, send)
                 return
             tail = self._last_words(error)
         await send({"type": "http.response.body", "body": tail})
@@ -163,8 +170,8 @@ def _internal_error(error: Exception) -> ApiError:
     return ApiError("The server failed on this request.", status=500, code="internal_error")
 
 
-def error_response(error: ApiError) -> Response:
+def error_response(error: ApiError, body: object = None) -> Response:
     headers = {"connection": "close"} if error.status == 408 else {}
     if error.retry_after:
         headers["retry-after"] = str(error.retry_after)
-    return JSONResponse(error.body(), error.status, headers)
+    return JSONResponse(body or error.body(), error.status, headers)

@@ -6,7 +6,16 @@ from typing import Annotated, Literal
 
 import typer
 
-from otro_client.commands.options import Port, UnsafeStructuredOutput
+from otro_client.commands.options import (
+    Aliases,
+    CacheKey,
+    HideLengths,
+    LengthBuckets,
+    Port,
+    UnsafeStructuredOutput,
+    gateway_options,
+)
+from otro_client.commands.outcome import exiting_on_error
 from otro_service.local import tune as tuning
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -50,14 +59,22 @@ def serve(
     memory_mb: MemoryMb = 128,
     cores: Cores = 4,
     unsafe_structured_output: UnsafeStructuredOutput = False,
+    hide_lengths: HideLengths = False,
+    length_buckets: LengthBuckets = None,
+    alias: Aliases = None,
+    cache_key: CacheKey = None,
 ) -> None:
     """Serve a model at a local OpenAI endpoint. Not confidential: nothing is attested."""
     _check_replies(engine, replies)
     from otro_service.local.terminal import run, serve_unattested
     from otro_service.tuning import Budget
 
+    with exiting_on_error():
+        options = gateway_options(
+            True, unsafe_structured_output, hide_lengths, length_buckets, alias, cache_key
+        )
     run(
-        partial(serve_unattested, unsafe_structured_output=unsafe_structured_output),
+        partial(serve_unattested, options=options),
         [port],
         model,
         Budget(memory_mb=memory_mb, cores=cores),

@@ -19,6 +19,7 @@ from rich.console import Console
 from otro_attestation.checklist import Checklist
 from otro_base import keys
 from otro_base.errors import AdvisedError, UsageError
+from otro_client.apis.options import Options
 from otro_client.chat import show_answer
 from otro_client.commands.outcome import print_checks
 from otro_client.proxy import serving_proxy
@@ -77,11 +78,9 @@ def run(
 
 
 async def serve_unattested(
-    pipeline: Pipeline, listener: socket.socket, *, unsafe_structured_output: bool
+    pipeline: Pipeline, listener: socket.socket, *, options: Options
 ) -> None:
-    async with serving_both_halves(
-        pipeline, listener, unsafe_structured_output=unsafe_structured_output
-    ) as url:
+    async with serving_both_halves(pipeline, listener, **options) as url:
         console.print(f"\n{UNATTESTED}", style="bold yellow")
         await _offer(pipeline, url)
 
@@ -139,7 +138,7 @@ def _ask(url: str) -> None:
 
 async def _offer(pipeline: Pipeline, url: str) -> None:
     console.print(f"\nServing {pipeline.model.card.name} at {url}/v1", style="bold green")
-    await until_interrupted("Use any OpenAI client, with any API key.")
+    await until_interrupted("Use any OpenAI or Anthropic client, with any API key.")
 
 
 def _listen(port: int) -> socket.socket:

@@ -3,10 +3,12 @@
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Unpack
 
 import httpx
 
 from otro_client.apis.app import create_gateway
+from otro_client.apis.options import Options
 from otro_protocol.http.server import listen, serving
 from otro_service.inference.pipeline import Pipeline
 from otro_service.routes.common import create_guest
@@ -14,7 +16,7 @@ from otro_service.routes.common import create_guest
 
 @asynccontextmanager
 async def serving_both_halves(
-    pipeline: Pipeline, listener: socket.socket, *, unsafe_structured_output: bool = False
+    pipeline: Pipeline, listener: socket.socket, **options: Unpack[Options]
 ) -> AsyncIterator[str]:
     """Gives the block the gateway's URL."""
     unlimited = httpx.Limits(max_connections=None, max_keepalive_connections=20)
@@ -24,6 +26,6 @@ async def serving_both_halves(
             base_url=guest_url, timeout=None, limits=unlimited, trust_env=False
         ) as client,
     ):
-        gateway = await create_gateway(client, unsafe_structured_output=unsafe_structured_output)
+        gateway = await create_gateway(client, **options)
         async with serving(gateway, listener) as url:
             yield url

@@ -1,0 +1,17 @@
+"""What a tenant sets for every request through a proxy or a transport."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, TypedDict
+
+if TYPE_CHECKING:
+    from otro_client.requests.lengths import HiddenLengths
+
+
+class Options(TypedDict, total=False):
+    overlap: bool
+    unsafe_structured_output: bool
+    hide_lengths: "bool | Mapping[str, int | str] | HiddenLengths"
+    # Names of models, or patterns with `*`, that mean the served one.
+    aliases: Sequence[str]
+    # The `prompt_cache_key` of requests that have none.
+    cache_key: str | None
