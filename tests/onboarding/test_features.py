@@ -9,7 +9,7 @@ import openai
 import pytest
 from pydantic import ValidationError
 
-from otro_client.apis.prompts import Prompts
+from otro_client.requests.composer import Composer
 from otro_client.session.guest import read_card
 from otro_protocol import features, onboarding, wire
 from otro_protocol.features import Needs
@@ -50,18 +50,17 @@ def test_a_later_field_is_sent_only_if_it_is_used():
 
 
 def test_no_prompt_goes_to_a_guest_that_lacks_a_feature(site, guest, monkeypatch):
-    completion = Prompts.completion
+    completion = Composer.completion
 
-    def hiding(self, parameters):
-        (padded,) = completion(self, parameters)
-        return [
-            replace(padded, envelope=LaterEnvelope(**padded.envelope.model_dump(), hidden=True))
-        ]
+    def hiding(*arguments):
+        padded = (composed := completion(*arguments)).request
+        envelope = LaterEnvelope(**padded.envelope.model_dump(), hidden=True)
+        return replace(composed, request=replace(padded, envelope=envelope))
 
     client = site.client()
     complete(client)
     site.relay.sent.clear()
-    monkeypatch.setattr(Prompts, "completion", hiding)
+    monkeypatch.setattr(Composer, "completion", hiding)
     with pytest.raises(openai.APIStatusError, match="lacks: hiding") as refused:
         complete(client, "secret " * 1000)
     assert (refused.value.status_code, refused.value.code) == (501, "unsupported_by_guest")

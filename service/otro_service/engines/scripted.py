@@ -31,7 +31,7 @@ class ScriptedEngine(PacedEngine):
             replies.touch()
 
     def generate(self, job: Job) -> AsyncGenerator[Step]:
-        return super().generate(replace(job, unsafe_schema=b""))
+        return super().generate(replace(job, unsafe_schema=b"", grammar=b""))
 
     def _script(self, _prompt: list[int]) -> list[int]:
         try:
