@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +17,13 @@ Sketches = NDArray[np.uint64]
 # of 265,189 bytes apart, so one with random addresses does not hide another.
 _CELLS = (509, 521)
 _DRAWS = 20_000
+
+
+@dataclass(frozen=True)
+class Observer:
+    sees: str
+    source: Literal["traced", "modelled", "computed"]
+    suspects: Counts
 
 
 def sketch(trace: Trace) -> Sketches:

@@ -2,19 +2,17 @@
 
 import json
 import random
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-from otro import SecretText, TextRefusedError, Tokenizer
-from otro.secret import PADDING
+from otro import SecretText
+from otro_audit.public import USUAL_MARKS, USUAL_RUN, Escapes, Reference
 from otro_base import files
 from otro_base.errors import UsageError
 
 MAX_FILE_BYTES = 32 << 20
 MAX_PROMPTS = 100_000
-COST_A_PROMPT = 1024  # The sample's mean, in the bytes of ordinary text that `on_cost` counts.
+COST_A_PROMPT = 1024  # The most that the sample's mean may be.
 
 _FORMAT = 'Write one prompt a line, as {"text": "..."}, {"prompt": "..."} or a JSON string.'
 
@@ -23,13 +21,21 @@ _FORMAT = 'Write one prompt a line, as {"text": "..."}, {"prompt": "..."} or a J
 class Prompt:
     text: str
     sealed: SecretText
-    cost: int | None
-    """None if the tokenizer refuses it."""
-    escapes: bool
+    escapes: Escapes
 
+    @property
+    def takes_escape(self) -> bool:
+        return self.escapes != Escapes()
 
-class _CostKnownError(Exception):
-    """Ends an encoding before its ORAM work."""
+    @property
+    def cost(self) -> int:
+        """Roughly the work of encoding it, in bytes of ordinary text.
+
+        That of a text which the tokenizer may refuse is more than any sample allows.
+        """
+        size = len(self.sealed) * (3 if self.escapes.normalises else 1)
+        beyond_usual = self.escapes.run + self.escapes.marks - USUAL_RUN - USUAL_MARKS
+        return size + size * beyond_usual // 1024
 
 
 def read_texts(path: Path) -> list[str]:
@@ -62,26 +68,8 @@ def _text_of(line: str, place: str) -> str:
     return value
 
 
-def assess(texts: list[str], tokenizer: Tokenizer) -> list[Prompt]:
-    """A text takes an escape if it is refused, or costs more than a blank of its size."""
-
-    def cost_of(sealed: SecretText) -> int | None:
-        def stop(cost: int) -> None:
-            raise _CostKnownError(cost)
-
-        with suppress(TextRefusedError):
-            try:
-                tokenizer.encode_secret(sealed, on_cost=stop)
-            except _CostKnownError as known:
-                return int(known.args[0])
-        return None
-
-    usual_cost = cache(lambda size: cost_of(SecretText(PADDING * size)))
-    prompts = []
-    for text in texts:
-        cost = cost_of(sealed := SecretText.seal(text))
-        prompts.append(Prompt(text, sealed, cost, cost is None or cost != usual_cost(len(sealed))))
-    return prompts
+def assess(texts: list[str], reference: Reference) -> list[Prompt]:
+    return [Prompt(text, SecretText.seal(text), reference.escapes(text)) for text in texts]
 
 
 def draw(prompts: list[Prompt], most: int) -> list[Prompt]:
@@ -89,10 +77,10 @@ def draw(prompts: list[Prompt], most: int) -> list[Prompt]:
     sample: list[Prompt] = []
     cost_left = most * COST_A_PROMPT
     for prompt in random.Random(0).sample(prompts, len(prompts)):
-        if len(sample) < most and prompt.cost is not None and prompt.cost <= cost_left:
+        if len(sample) < most and prompt.cost <= cost_left:
             sample.append(prompt)
             cost_left -= prompt.cost
-    if sum(not prompt.escapes for prompt in sample) < 2:
+    if sum(not prompt.takes_escape for prompt in sample) < 2:
         raise UsageError(
             "the sample has fewer than two prompts that take no escape",
             f"Add ordinary prompts or raise --sample, which allows {COST_A_PROMPT:,} bytes each.",

@@ -5,11 +5,12 @@ from math import log2
 from rich.console import Console
 from rich.table import Table
 
-from otro_audit.estimate import bits, recovered
+from otro_audit.estimate import Observer, bits, recovered
+from otro_audit.lengths import Chats
 from otro_audit.study import Study
 
 
-def as_json(study: Study) -> dict[str, dict[str, object]]:
+def as_json(study: Study, chats: Chats | None) -> dict[str, dict[str, object]]:
     report: dict[str, dict[str, object]] = {
         name: {
             "recovered": recovered(observer.suspects),
@@ -19,9 +20,18 @@ def as_json(study: Study) -> dict[str, dict[str, object]]:
             "source": observer.source,
             "sees": observer.sees,
         }
-        for name, observer in study.observers.items()
+        for name, observer in (study.observers | (chats.observers if chats else {})).items()
     }
-    report["otro"] |= {"leaks": study.leaks, "prompts_with_twins": study.prompts_with_twins}
+    report["otro"] |= {
+        "leaks": study.leaks,
+        "findings": study.findings,
+        "prompts_with_twins": study.prompts_with_twins,
+    }
+    if chats:
+        report["chat"] |= {
+            "max_tokens": chats.max_tokens,
+            "answers_at_limit": chats.answers_at_limit,
+        }
     report["otro_with_escapes"] |= {
         "escape_share": study.escapes_in_file / study.prompts_in_file,
         "escapes_in_file": study.escapes_in_file,
@@ -30,17 +40,8 @@ def as_json(study: Study) -> dict[str, dict[str, object]]:
     return report
 
 
-def show(study: Study, console: Console) -> None:
-    table = Table("Observer", "Sees", "Source", box=None, pad_edge=False)
-    table.columns[0].no_wrap = True
-    for heading in "Recovered", "Bits left":
-        table.add_column(heading, justify="right", no_wrap=True)
-    for name, observer in study.observers.items():
-        figures = f"{recovered(observer.suspects):.1%}", f"{bits(observer.suspects):.2f}"
-        style = "bold" if name == "otro" else None
-        table.add_row(name, observer.sees, observer.source, *figures, style=style)
-    console.print(table)
-
+def show(study: Study, chats: Chats | None, console: Console) -> None:
+    console.print(_table(study.observers))
     count = len(study.observers["otro"].suspects)
     escapes, in_file = study.escapes_in_file, study.prompts_in_file
     traced_escapes = len(study.observers["otro_with_escapes"].suspects) - count
@@ -50,16 +51,35 @@ def show(study: Study, console: Console) -> None:
         "With more prompts, more bits are left.\n"
         f"{escapes:,} of the file's {in_file:,} prompts take an escape ({escapes / in_file:.2%})."
     )
-    if study.leaks:
-        console.print("LEAK: our tokenizer's traces show more than the lengths.", style="bold red")
-    elif study.prompts_with_twins:
+    if chats:
+        console.print("", _table(chats.observers))
         console.print(
-            "Our tokenizer's traces show nothing beyond the lengths, which "
-            f"{study.prompts_with_twins:,} prompts share with another.",
-            style="bold green",
+            f"\nThese choose among {len(chats.observers['chat'].suspects):,} chats, and can replay "
+            f"the model. {chats.answers_at_limit:,} answers reached {chats.max_tokens:,} tokens; "
+            "with a higher limit their lengths would show more."
         )
     else:
+        console.print("A host also sees the answer's length, which shows more: try --answers 300.")
+
+    if study.leaks:
+        console.print("LEAK: our tokenizer's traces show more than is public.", style="bold red")
+        for finding in study.findings:
+            console.print(f"  {finding}.", markup=False)
+    else:
         console.print(
-            "No two prompts have the same lengths, so no leak could show. Use more prompts.",
-            style="bold yellow",
+            "Our tokenizer's traces show nothing beyond the public values. "
+            f"{study.prompts_with_twins:,} prompts share theirs with another.",
+            style="bold green",
         )
+
+
+def _table(observers: dict[str, Observer]) -> Table:
+    table = Table("Observer", "Sees", "Source", box=None, pad_edge=False)
+    table.columns[0].no_wrap = True
+    for heading in "Recovered", "Bits left":
+        table.add_column(heading, justify="right", no_wrap=True)
+    for name, observer in observers.items():
+        figures = f"{recovered(observer.suspects):.1%}", f"{bits(observer.suspects):.2f}"
+        style = "bold" if name in ("otro", "chat") else None
+        table.add_row(name, observer.sees, observer.source, *figures, style=style)
+    return table

@@ -3,8 +3,12 @@
 // It needs no marks in the code that it watches, so it sees the shipped binary. The program gives
 // orders by calling access() on the names below. At the end of each stretch the tool writes a Head
 // and then, for each instruction that touched memory, a digest of all the addresses it touched.
+//
+// The one exception is the load of a byte in otro_read_slots(table, ...). Its digest is of `table`
+// alone, and what it read is written out in full, last, so that the slots can be tested.
 #include "pub_tool_basics.h"
 // The others need the first.
+#include "libvex_guest_amd64.h"
 #include "pub_tool_debuginfo.h"
 #include "pub_tool_hashtable.h"
 #include "pub_tool_libcassert.h"
@@ -15,6 +19,7 @@
 #include "pub_tool_options.h"
 #include "pub_tool_tooliface.h"
 #include "pub_tool_vkiscnums.h"
+#include "pub_tool_xarray.h"
 
 // Part of valgrind's core, which calls it in the same way when code is unmapped.
 extern void VG_(discard_translations)(Addr start, ULong size, const HChar* caller);
@@ -22,8 +27,12 @@ extern void VG_(discard_translations)(Addr start, ULong size, const HChar* calle
 enum { kPageBits = 12, kMostInstructions = 1 << 21 };
 
 typedef struct {
-  ULong executed, order, code_pages, instructions;
+  ULong executed, order, code_pages, instructions, slots;
 } Head;
+
+typedef struct {
+  ULong table, keys_drawn, offset;
+} Slot;
 
 typedef struct {
   ULong address, touched;
@@ -43,6 +52,8 @@ static ULong last_page;
 static Instruction instructions[kMostInstructions];
 static UInt instruction_count;
 static VgHashTable* known;
+static ULong table, keys_drawn;
+static XArray* slots;
 
 static Instruction* instruction_at(Addr address) {
   Known* found = VG_(HT_lookup)(known, address);
@@ -132,6 +143,34 @@ static IRExpr* address_of(const IRStmt* statement) {
   }
 }
 
+static const HChar kSlotFunction[] = "otro_read_slots";
+
+static Bool enters_slot_function(Addr address) {
+  const HChar* name;
+  return VG_(get_fnname_if_entry)(VG_(current_DiEpoch)(), address, &name) &&
+         VG_STREQ(name, kSlotFunction);
+}
+
+static Bool loads_slot(const Instruction* instruction, const IRStmt* statement) {
+  return statement->tag == Ist_WrTmp && statement->Ist.WrTmp.data->Iex.Load.ty == Ity_I8 &&
+         VG_STREQ(instruction->function, kSlotFunction);
+}
+
+static void keep_slot(Addr address) {
+  VG_(addToXA)(slots, &(Slot){table, keys_drawn, address - table});
+}
+
+static void record_access(IRSB* block, Instruction* instruction, const IRStmt* statement) {
+  IRExpr* address = address_of(statement);
+  if (loads_slot(instruction, statement)) {
+    IRDirty* call = unsafeIRDirty_0_N(0, "keep_slot", keep_slot, mkIRExprVec_1(address));
+    addStmtToIRSB(block, IRStmt_Dirty(call));
+    absorb(block, &instruction->touched, load(block, &table));
+  } else {
+    absorb(block, &instruction->touched, shifted(block, address, ignored_bits));
+  }
+}
+
 static IRSB* instrument(VgCallbackClosure* closure, IRSB* in, const VexGuestLayout* layout,
                         const VexGuestExtents* extents, const VexArchInfo* architecture,
                         IRType guest_word, IRType host_word) {
@@ -141,14 +180,14 @@ static IRSB* instrument(VgCallbackClosure* closure, IRSB* in, const VexGuestLayo
   Bool after_branch = True;
   for (Int i = 0; i < in->stmts_used; ++i) {
     IRStmt* statement = in->stmts[i];
-    IRExpr* address = address_of(statement);
-    if (address && current) {
-      absorb(out, &instruction_at(current)->touched, shifted(out, address, ignored_bits));
-    }
+    if (current && address_of(statement)) record_access(out, instruction_at(current), statement);
     addStmtToIRSB(out, statement);
     after_branch |= statement->tag == Ist_Exit;
     if (statement->tag != Ist_IMark) continue;
     const Addr next = statement->Ist.IMark.addr;
+    if (!current && enters_slot_function(next)) {  // A call always leads to a new block.
+      store(out, &table, emit(out, IRExpr_Get(offsetof(VexGuestAMD64State, guest_RDI), Ity_I64)));
+    }
     if (after_branch) enter_run(out, in, i);
     if ((next ^ current) >> kPageBits) enter_page(out, next);
     current = next, after_branch = False;
@@ -165,7 +204,8 @@ static void write_all(const void* data, SizeT size) {
 
 static void begin_stretch(void) {
   head = (Head){0};
-  last_page = 0;
+  last_page = keys_drawn = 0;
+  VG_(dropTailXA)(slots, VG_(sizeXA)(slots));
   for (UInt i = 0; i < instruction_count; ++i) {
     if (instructions[i].touched) instructions[i].touched = 0;  // A store would copy a forked page.
   }
@@ -176,12 +216,15 @@ static void end_stretch(void) {
   for (UInt i = 0; i < instruction_count; ++i) {
     if (instructions[i].touched) used[head.instructions++] = instructions[i];
   }
+  head.slots = VG_(sizeXA)(slots);
   write_all(&head, sizeof head);
   write_all(used, head.instructions * sizeof *used);
+  if (head.slots) write_all(VG_(indexXA)(slots, 0), head.slots * sizeof(Slot));
   VG_(free)(used);
 }
 
 static void before_system_call(ThreadId thread, UInt number, UWord* arguments, UInt count) {
+  keys_drawn += number == __NR_getrandom;
   if (number != __NR_access || !arguments[0]) return;
   const HChar* name = (const HChar*)arguments[0];
   if (VG_STREQ(name, "otro-tracer:begin")) begin_stretch();
@@ -204,6 +247,7 @@ static void print_nothing(void) {}
 
 static void start(void) {
   known = VG_(HT_construct)("known");
+  slots = VG_(newXA)(VG_(malloc), "slots", VG_(free), sizeof(Slot));
   // Chasing would merge short branches into straight code, and hide them.
   VG_(clo_vex_control).guest_chase = False;
 }

@@ -20,8 +20,9 @@ from otro_base.errors import UnavailableError
 CACHE_LINE_BITS = 6
 
 _PROGRAMS = ("gcc", "pkg-config", "valgrind")  # Debian's packages have the same names.
-_HEAD = struct.Struct("<4Q")
+_HEAD = struct.Struct("<5Q")
 _INSTRUCTION = np.dtype([("address", "<u8"), ("touched", "<u8"), ("function", "S48")])
+SLOT = np.dtype([("table", "<u8"), ("keys_drawn", "<u8"), ("offset", "<i8")])
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "0"}
 
 
@@ -35,6 +36,9 @@ class Trace:
     """A digest of the moves from one page of code to another."""
     accesses: NDArray[np.void]
     """For each instruction that touched memory, a digest of the addresses that it `touched`."""
+    slots: NDArray[np.void]
+    """What the ORAM's slot load read, which `accesses` leaves out: the `offset` into a `table`.
+    `keys_drawn` counts the times that the program had asked the kernel for random bytes."""
 
 
 class Tracer:
@@ -109,11 +113,13 @@ class Tracer:
 def _read_trace(output: BinaryIO) -> Trace | None:
     if len(head := output.read(_HEAD.size)) < _HEAD.size:
         return None
-    executed, order, code_pages, instructions = _HEAD.unpack(head)
-    size = instructions * _INSTRUCTION.itemsize
-    if len(accesses := output.read(size)) < size:
-        return None
-    return Trace(executed, order, code_pages, np.frombuffer(accesses, _INSTRUCTION))
+    executed, order, code_pages, instructions, slots = _HEAD.unpack(head)
+    arrays = []
+    for count, kind in (instructions, _INSTRUCTION), (slots, SLOT):
+        if len(data := output.read(count * kind.itemsize)) < count * kind.itemsize:
+            return None
+        arrays.append(np.frombuffer(data, kind))
+    return Trace(executed, order, code_pages, *arrays)
 
 
 def _ask_pkg_config(*question: str) -> list[str]:

@@ -12,10 +12,14 @@ import pytest
 import tokenizers
 from typer.testing import CliRunner
 
-from otro import Tokenizer
-from otro_audit import estimate, prompts, study
+from otro_audit import estimate, prompts, recording, study
 from otro_audit.cli import app
 from otro_audit.paper import PublishedScheme
+from otro_audit.public import Reference
+from otro_audit.slots import REPEAT
+from otro_audit.tracer import SLOT, Trace
+from otro_base.errors import UnavailableError
+from tests.audit import planted
 from tests.data import REPOSITORY, data_path
 
 OTRO = Path(sys.executable).with_name("otro")
@@ -60,15 +64,30 @@ def test_the_command(tmp_path):
 
 @pytest.mark.full
 def test_a_planted_leak_fails_the_audit(tmp_path, monkeypatch):
-    (planted := tmp_path / "planted.py").write_text(
+    (program := tmp_path / "revealing.py").write_text(
         "import runpy, otro\n"
         "encode = otro.Tokenizer.encode_secret\n"
         "otro.Tokenizer.encode_secret = lambda *call: encode(*call).reveal()\n"
         "runpy.run_module('otro_audit.subjects', run_name='__main__')\n"
     )
-    monkeypatch.setattr(study, "SUBJECTS", [planted])
+    monkeypatch.setattr(recording, "SUBJECTS", [program])
     result = CliRunner().invoke(app, ["--prompts", write(tmp_path, PINS)])
     assert (result.exit_code, "LEAK" in result.output) == (1, True), result.output
+
+
+@pytest.mark.full
+def test_leaks_count_behind_a_random_offset_in_an_escape_and_in_overlap(tmp_path, monkeypatch):
+    monkeypatch.setenv(planted.LIBRARY_VARIABLE, planted.build(tmp_path))
+    monkeypatch.setattr(recording, "SUBJECTS", [planted.__file__])
+    result = CliRunner().invoke(app, ["--prompts", write(tmp_path, PINS[:2]), "--json"])
+    assert result.exit_code == 1, result.output
+    ours = json.loads(result.stdout)["otro"]
+    assert ours["leaks"]
+    escape, overlap, whole = sorted(ours["findings"], key=lambda f: (f.startswith("Whole"), f))
+    assert whole == "Whole, two traces of one prompt show plant"
+    assert escape == "With an escape, prompts with the same public values differ in plant"
+    assert overlap.startswith("With overlap, two traces of one prompt show")
+    assert REPEAT in overlap
 
 
 @pytest.mark.full
@@ -81,21 +100,27 @@ def test_on_the_public_prompts(tokenizer_folder, family):
     assert report["otro"]["bits"] == report["lengths_only"]["bits"] > 0.3
 
 
-def test_noise_does_not_pass_for_protection():
-    runs = np.random.default_rng(0).integers(0, 2**63, (2, 3, 100), np.uint64)
-    runs[:, :, 0] = 1
-    with pytest.raises(study.UnavailableError, match="shows nothing"):
-        study._with_lengths(runs, np.ones((3, 2), np.uint64))
+@pytest.mark.parametrize(("orders", "complaint"), [((1, 2), "instructions"), ((1, 1), "no ORAM")])
+def test_noise_or_a_missing_oram_does_not_pass_for_protection(orders, complaint):
+    nothing = np.zeros(0, SLOT)
+    case = recording.Case(prompts.Prompt("", None, prompts.Escapes()))
+    with pytest.raises(UnavailableError, match=complaint):
+        list(recording._judge(case, [Trace(1, o, 1, nothing, nothing) for o in orders], None))
 
 
 def test_a_blind_tracer_does_not_pass_for_protection(tmp_path, monkeypatch):
-    def record(jobs, *_):
-        blanks = (np.ones((2, len(prompts), 3), np.uint64) for *_, prompts in jobs)
-        return [study._Recording(blank, blank) for blank in blanks]
+    def record(ours, control, *_):
+        blanks = (np.ones((2, len(cases), 3), np.uint64) for cases in (ours, control))
+        return [recording.Recording(blank, blank, []) for blank in blanks]
 
-    monkeypatch.setattr(study, "_record", record)
-    result = CliRunner().invoke(app, ["--prompts", write(tmp_path, PINS)])
+    monkeypatch.setattr(study, "record", record)
+    result = CliRunner().invoke(app, ["--prompts", write(tmp_path, PINS[:2])])
     assert (result.exit_code, "unprotected tokenizer too" in result.output) == (3, True)
+
+
+def test_a_set_that_can_show_nothing_is_an_error(tmp_path):
+    result = CliRunner().invoke(app, ["--prompts", write(tmp_path, [PINS[0], PAIRS[0], *ESCAPING])])
+    assert (result.exit_code, "could show no leak" in result.output) == (2, True), result.output
 
 
 def test_the_observer_sees_past_a_random_cell():
@@ -133,9 +158,9 @@ def test_the_papers_accesses_are_the_lookups_of_a_plain_bpe(tokenizer_folder):
 
 
 def test_the_sample_is_seeded_and_bounded(tokenizer_folder):
-    with Tokenizer.from_pretrained(tokenizer_folder("smollm2"), workers=0) as tokenizer:
-        short = prompts.assess([f"Number {n}" for n in range(50)], tokenizer)
-        long = prompts.assess([f"{n} " * 2000 for n in range(10)], tokenizer)
+    reference = Reference(tokenizer_folder("smollm2") / "tokenizer.json")
+    short = prompts.assess([f"Number {n}" for n in range(50)], reference)
+    long = prompts.assess([f"{n} " * 2000 for n in range(10)], reference)
     assert len(prompts.draw(short, 20)) == 20
     assert prompts.draw(short, 20) == prompts.draw(short, 20) != short[:20]
     assert len(prompts.draw(long, 20)) == 5

@@ -1,6 +1,6 @@
 """Makes texts with the same public values, and compares their traces."""
 
-import numpy as np
+from otro_audit.compare import differences
 
 
 def with_equal_counts(count, texts):
@@ -13,12 +13,6 @@ def with_equal_counts(count, texts):
 
 
 def differing(traces):
-    """The functions of the instructions whose addresses are not the same in all traces.
-
-    The list begins with "a branch" if the instructions themselves differ.
-    """
-    first, *others = traces
-    changed = np.concatenate([np.setxor1d(first.accesses, other.accesses) for other in others])
-    places = {(row["address"], row["function"].decode()) for row in changed}
-    branches = any((t.order, t.executed) != (first.order, first.executed) for t in others)
-    return ["a branch"] * branches + sorted(function for _, function in places)
+    """What `differences` finds, and last "otro_read_slots" if the ORAM read other slots."""
+    slots = {trace.slots.tobytes() for trace in traces}
+    return differences(traces) + ["otro_read_slots"] * (len(slots) > 1)
