@@ -6,7 +6,7 @@ from datetime import datetime
 from otro_attestation.boot.log import parse_log
 from otro_attestation.boot.sequence import check_replay
 from otro_attestation.bundle import Bundle, gpu_nonce, report_data
-from otro_attestation.checklist import Check, Checklist
+from otro_attestation.checklist import Caveat, Check, Checklist
 from otro_attestation.gpu.verify import verify_gpu
 from otro_attestation.policy import Policy
 from otro_attestation.release import Release
@@ -36,6 +36,7 @@ class Verified:
     # If true, nothing is confidential. Say so wherever this result shows.
     simulated: bool
     checks: tuple[Check, ...]
+    warnings: tuple[Caveat, ...] = ()
 
 
 def verify(
@@ -125,6 +126,7 @@ def verify(
         tcb_status=platform.tcb_status,
         simulated=roots == SIMULATED_ROOTS or release.profile == "rehearsal",
         checks=tuple(checklist.checks),
+        warnings=tuple(checklist.warnings),
     )
 
 

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from otro_attestation.caveats import ANY_PLATFORM
 from otro_attestation.checklist import Checklist
 from otro_attestation.collateral import IntelCollateral
 from otro_attestation.policy import Policy
@@ -77,6 +78,8 @@ def verify_quote(
     if policy.platforms is not None and platform.ppid not in policy.platforms:
         raise RefusedError(Reason.PLATFORM_NOT_ALLOWED, f"platform {platform.ppid} is not listed")
     checklist.passed("Platform identity", platform.ppid)
+    if policy.platforms is None:
+        checklist.warn(ANY_PLATFORM)
     return platform
 
 

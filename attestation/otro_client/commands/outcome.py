@@ -38,6 +38,7 @@ def judge(verification: Callable[[Checklist], object], *, scope: str, as_json: b
     try:
         verification(checklist)
     except AdvisedError as error:
+        checklist.warnings.clear()  # They qualify a success.
         if as_json:
             _print_json(checklist, _failure(error))
         elif isinstance(error, RefusedError):
@@ -67,13 +68,16 @@ def _failure(error: AdvisedError) -> dict[str, object]:
 
 def _print_json(checklist: Checklist, verdict: dict[str, object]) -> None:
     checks = [check._asdict() for check in checklist.checks]
-    typer.echo(json.dumps({"version": 1, **verdict, **checklist.facts, "checks": checks}, indent=1))
+    lists = {"checks": checks, "warnings": [caveat._asdict() for caveat in checklist.warnings]}
+    typer.echo(json.dumps({"version": 1, **verdict, **checklist.facts, **lists}, indent=1))
 
 
 def print_checks(checklist: Checklist) -> None:
     for check in checklist.checks:
         mark, colour = ("WARN", "yellow") if check.waived else ("ok", "green")
         _print_line(mark, colour, check.component, check.detail)
+    for caveat in checklist.warnings:
+        _print_line("WARN", "yellow", caveat.component, caveat.detail)
 
 
 def _print_line(mark: str, colour: str, component: str, detail: str) -> None:

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 import httpcore
 import httpx
 
+from otro_attestation.caveats import ROUTED_EXPERTS
 from otro_attestation.checklist import Checklist
 from otro_attestation.verify import Verified
 from otro_base.errors import UnavailableError, UsageError
@@ -161,6 +162,8 @@ class AttestingTransport(httpx.AsyncBaseTransport):
             log.warning("Attested %s with %s. SIMULATED evidence: NOT CONFIDENTIAL.", *runs)
         else:
             log.info("Attested %s with %s.", *runs)
+        if ROUTED_EXPERTS in verified.warnings:  # The model may have changed since onboarding.
+            log.warning("Note that %s.", ROUTED_EXPERTS.detail)
         self._guests = {key: guest for key, guest in self._guests.items() if guest.is_current}
         guest = self._guests[connection.tls_key] = _Guest(verified, started)
         return guest

@@ -82,7 +82,7 @@ class Connection:
 
     async def exchange(
         self, route: str, body: bytes, limit: int, headers: dict[str, str] | None = None
-    ) -> tuple[int, bytes]:
+    ) -> tuple[int, bytes, httpx.Headers]:
         """A step of the handshake. The peer may be anyone, so time and size are bounded."""
         answer = bytearray()
         with failing_as_unavailable(self._url):
@@ -95,7 +95,7 @@ class Connection:
                             raise UnavailableError(f"{self._url} answered at length", _REMEDY)
                 finally:
                     await response.aclose()
-        return response.status, bytes(answer)
+        return response.status, bytes(answer), httpx.Headers(response.headers)
 
     def unexpected(self, status: int, answer: bytes) -> UnavailableError:
         # A peer that is not verified doesn't get to put its own sentences before the user.

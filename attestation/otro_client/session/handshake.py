@@ -3,12 +3,14 @@
 import asyncio
 import secrets
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import ValidationError
 
 from otro_attestation.bundle import MAX_BUNDLE_BYTES, NONCE_BYTES, Record
+from otro_attestation.caveats import note_experts
 from otro_attestation.checklist import Checklist
 from otro_attestation.verify import Verified
 from otro_base import files, keys
@@ -17,7 +19,7 @@ from otro_base.reasons import Reason
 from otro_client.session.changes import summary, verify_approved
 from otro_client.session.connection import Connection
 from otro_client.session.profile import Profile, load_key
-from otro_protocol import features, onboarding
+from otro_protocol import experts, features, onboarding
 from otro_protocol.onboarding import MAX_MESSAGE_BYTES, Proof, Session
 
 
@@ -26,23 +28,29 @@ async def attest(
 ) -> Verified:
     """Sends only a nonce. `save` gets the evidence, whatever the verdict."""
     nonce = secrets.token_bytes(NONCE_BYTES)
-    status, bundle = await connection.exchange(onboarding.EVIDENCE_ROUTE, nonce, MAX_BUNDLE_BYTES)
+    status, bundle, headers = await connection.exchange(
+        onboarding.EVIDENCE_ROUTE, nonce, MAX_BUNDLE_BYTES
+    )
     if status != 200:
         raise connection.unexpected(status, bundle)
     record = Record(nonce=nonce, tls_key=connection.tls_key, bundle=bundle)
     if save:
         files.write(save, record.to_bytes())
-    return await asyncio.to_thread(verify_approved, record, profile, checklist)
+    verified = await asyncio.to_thread(verify_approved, record, profile, checklist)
+    note_experts(checklist, experts.are_routed(headers))
+    return replace(verified, warnings=tuple(checklist.warnings))
 
 
 async def open_session(connection: Connection, guest: Verified, key: Ed25519PrivateKey) -> Session:
     if connection.tls_key != guest.tls_key:
         raise RefusedError(Reason.TLS_KEY_MISMATCH, "this connection's key was not attested")
-    status, answer = await connection.exchange(onboarding.CHALLENGE_ROUTE, b"", MAX_MESSAGE_BYTES)
+    status, answer, _ = await connection.exchange(
+        onboarding.CHALLENGE_ROUTE, b"", MAX_MESSAGE_BYTES
+    )
     if status != 200 or len(answer) != onboarding.CHALLENGE_BYTES:
         raise connection.unexpected(status, answer)
     proof = Proof.make(key, answer, guest.tls_key).to_bytes()
-    status, answer = await connection.exchange(
+    status, answer, _ = await connection.exchange(
         onboarding.SESSION_ROUTE, proof, MAX_MESSAGE_BYTES, features.announcement()
     )
     if status == 403:
