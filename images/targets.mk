@@ -3,13 +3,16 @@ IMAGES := $(BIN)/python -m otro_images
 IMAGE_TOOLS := .venv/run.stamp .venv/otro.stamp
 IMAGE_OPTIONS = $(if $(PROFILE),--profile "$(PROFILE)")
 
-.PHONY: image container reproduce lock-image test-appliance
+.PHONY: image container proxy-container reproduce lock-image test-appliance
 
 image: $(IMAGE_TOOLS)
 	$(IMAGES) image $(IMAGE_OPTIONS)
 
 container: $(IMAGE_TOOLS)
 	$(IMAGES) container $(IMAGE_OPTIONS) $(if $(TAG),--tag "$(TAG)")
+
+proxy-container: $(IMAGE_TOOLS)
+	$(IMAGES) proxy $(if $(TAG),--tag "$(TAG)")
 
 reproduce: $(IMAGE_TOOLS)
 	$(if $(RELEASE),,$(error Name the published manifest: make reproduce RELEASE=release.json))

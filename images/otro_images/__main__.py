@@ -81,4 +81,12 @@ def container(tag: str = "otro", profile: ImageProfile | None = None) -> None:
     typer.echo(f"Built {tag}. It is not confidential. Try: docker run --rm --network=host {tag}")
 
 
+@app.command()
+def proxy(tag: str = "otro-proxy") -> None:
+    """Build the tenant's proxy as an OCI image."""
+    with exiting_on_error():
+        _build(None).proxy(tag)
+    typer.echo(f"Built {tag}. docs/proxy.md says how to run it.")
+
+
 app(prog_name="python -m otro_images")

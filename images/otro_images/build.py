@@ -9,7 +9,7 @@ from otro_attestation.release import ImageProfile, Release
 from otro_base import files
 from otro_client.commands.progress import progress
 from otro_images import contents, manifest
-from otro_images.builder import Builder
+from otro_images.builder import PROXY, SERVICE, Builder
 from otro_images.driver import require_locked_driver
 from otro_images.fetch import fetch
 from otro_images.firmware import check_firmware
@@ -62,16 +62,27 @@ class Build:
         with progress("Importing the service into Docker"):
             source = contents.container(self.source)
             self._stage(builder, "container", source=source, packages=added, after=parts)
-            builder.export(f"container-{self.profile}", tag)
+            builder.export(f"container-{self.profile}", tag, SERVICE)
 
-    def _builder(self, packages: list[Package], output: Path | None = None) -> Builder:
+    def proxy(self, tag: str) -> None:
+        """The tenant's client alone, which is the same for every profile."""
+        locked, source = self._lock("proxy"), contents.proxy(self.source)
+        builder = self._builder(locked, root_gb=1)
+        with progress("Importing the proxy into Docker"):
+            recipe = "mkosi.conf", "stages/system.sh"
+            self._stage(builder, "proxy", *recipe, source=source, packages=locked, shared=True)
+            builder.export("proxy", tag, PROXY)
+
+    def _builder(
+        self, packages: list[Package], output: Path | None = None, root_gb: int = 0
+    ) -> Builder:
         logs = self.source / "build/image"
         logs.mkdir(parents=True, exist_ok=True)
         builder = Builder(self._lock("builder"), self.downloads, self.cache, logs)
         needed = [] if builder.exists() else builder.packages
         storage, has_cache = builder.storage()
         is_fetched = all((self.downloads / package.cached).exists() for package in packages)
-        root = _ROOT_GB[self.profile] * GB
+        root = (root_gb or _ROOT_GB[self.profile]) * GB
         # The cache holds one unpacked root, and the downloads about half as much.
         needs = {
             storage: 2 * GB + root * (not has_cache),

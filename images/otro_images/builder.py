@@ -36,12 +36,15 @@ _MOUNTING = (
 )
 _CONTAINER = (
     f'ENTRYPOINT ["/{_WHEELS}/bin/otro"]',
-    'CMD ["serve"]',
     "USER 900:900",
     f"ENV USER=otro HOME=/tmp SSL_CERT_FILE=/{_WHEELS}/certifi/cacert.pem",
+)
+SERVICE = (
+    'CMD ["serve"]',
     "ENV HF_HUB_DISABLE_TELEMETRY=1 VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1",
     f"ENV CUDA_HOME=/{_WHEELS}/nvidia/cu13 PATH=/usr/bin:/usr/sbin:/{_WHEELS}/bin",
 )
+PROXY = ('CMD ["proxy"]', "ENV OTRO_PROFILE=/profile PATH=/usr/bin")
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,7 @@ class Builder:
         command = [
             *("docker", "run", "--rm", "--interactive", "--network=none", "--hostname=builder"),
             *options,
-            *(_MOUNTING if script == "system" else ()),
+            *(_MOUNTING if script in ("system", "proxy") else ()),
             *(f"--volume={self.downloads}:/downloads:ro", f"--volume={self.cache}:/cache"),
             *(self.tag, "sh", "-c"),
             'mkdir /inputs && tar -xC /inputs && exec flock /cache bash /inputs/stage.sh "$@"',
@@ -129,14 +132,15 @@ class Builder:
             raise ToolError(f"the stage '{result}' failed", f"{log} ends with:\n{last}")
         return key
 
-    def export(self, result: str, tag: str) -> None:
+    def export(self, result: str, tag: str, settings: Sequence[str]) -> None:
         """Makes a stage's result an image that runs `otro` without privileges."""
         pack = [
             *("docker", "run", "--rm", "--network=none", "--log-driver=none"),
             *(f"--volume={self.cache}:/cache:ro", self.tag, "flock", "/cache"),
             *("tar", "--create", "--sort=name", "--mtime=@0", f"--directory=/cache/{result}", "."),
         ]
-        command = ["docker", "import", *(f"--change={line}" for line in _CONTAINER), "-", tag]
+        changes = [f"--change={line}" for line in (*_CONTAINER, *settings)]
+        command = ["docker", "import", *changes, "-", tag]
         with subprocess.Popen(pack, stdout=subprocess.PIPE) as tar:
             imported = subprocess.run(command, stdin=tar.stdout, stdout=subprocess.DEVNULL)
         if tar.returncode or imported.returncode:

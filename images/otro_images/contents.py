@@ -32,6 +32,10 @@ def container(source: Path) -> dict[str, bytes]:
     return read(source, *_PYTHON, "pyproject.toml", "LICENSE")
 
 
+def proxy(source: Path) -> dict[str, bytes]:
+    return read(source / "attestation", "otro_*/**/*.py", "pyproject.toml")
+
+
 def read(folder: Path, *patterns: str) -> dict[str, bytes]:
     paths = (path for pattern in patterns for path in folder.glob(pattern) if path.is_file())
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}

@@ -43,6 +43,7 @@ def lock_all(source: Path, settings: Settings, report: Callable[[str], None]) ->
             "boot": apt.alone(kernel, "busybox-static"),
             "rehearsal": apt.installed(*_SYSTEM),
             "h100": apt.installed(*_SYSTEM, *_H100_SYSTEM),
+            "proxy": apt.installed("python3"),
             "driver": apt.alone(
                 headers,
                 *kbuild,
@@ -75,6 +76,8 @@ def lock_all(source: Path, settings: Settings, report: Callable[[str], None]) ->
     shared = {p.name for p in locks["rehearsal"]} & {p.name for p in locks["h100"]}
     whole = _wheels(source, *declared["project"]["dependencies"])
     locks["container"] = [package for package in whole if package.name not in shared]
+    client = tomllib.loads((source / "attestation/pyproject.toml").read_text())
+    locks["proxy"] += _wheels(source, *client["project"]["dependencies"])
     for name, packages in locks.items():
         write_lock(source / f"images/locks/{name}.txt", packages)
         report(f"Locked {len(packages)} packages in images/locks/{name}.txt")

@@ -1,12 +1,15 @@
+import os
 import secrets
 import subprocess
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import httpx
 
 from otro_service.boot.known_answer import ANSWER
-from tests.appliance.conftest import images, run
+from tests.apis.conftest import service, service_of  # noqa: F401
+from tests.appliance.conftest import images, otro, run
 from tests.appliance.emulator import free_port
 
 COMPILE = """
@@ -69,3 +72,27 @@ def test_the_h100_container_imports_the_engine_and_compiles_for_hopper(tmp_path)
             f"--volume={tmp_path}/check.py:/check.py",
         )
         run("docker", "run", f"--name={name}", *options, name, "/check.py")
+
+
+def test_the_proxys_container_serves_a_team(service, tmp_path):  # noqa: F811
+    name, port = f"otro-test-{secrets.token_hex(4)}", free_port()
+    key = otro("api-key", "ann", "--api-keys", tmp_path / "keys.toml").strip()
+    images("proxy", "--tag", name)
+    try:
+        options = "--network=host", "--cap-drop=ALL", "--read-only", f"--user={os.getuid()}"
+        volumes = f"--volume={service.profile}:/profile:ro", f"--volume={tmp_path}:/team:ro"
+        proxy = "proxy", f"--port={port}", "--api-keys=/team/keys.toml"
+        run("docker", "run", "--detach", f"--name={name}", *options, *volumes, name, *proxy)
+        while "Ctrl-C" not in run("docker", "logs", name):
+            assert "true" in run("docker", "inspect", "-f{{.State.Running}}", name)
+            time.sleep(1)
+        post = partial(httpx.post, f"http://127.0.0.1:{port}/v1/responses", trust_env=False)
+        service.say('{"a": 1}')
+        request = {"input": "Hi", "text": {"format": {"type": "json_object"}}}
+        answer = post(json=request, headers={"x-api-key": key}, timeout=120).json()
+        assert answer["output"][0]["content"][0]["text"] == '{"a": 1}'
+        assert post(json=request).status_code == 401
+        assert "the client alone" in run("docker", "run", "--rm", name, "--version")
+    finally:
+        subprocess.run(["docker", "rm", "--force", name], capture_output=True)
+        run("docker", "rmi", name)

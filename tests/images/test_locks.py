@@ -2,6 +2,7 @@ import hashlib
 import json
 import re
 import threading
+import tomllib
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -46,10 +47,22 @@ def test_a_lock_is_as_written_and_names_no_host(path, tmp_path):
     assert "://" not in path.read_text()
 
 
+def test_the_proxys_image_has_the_clients_dependencies_as_they_are_tested():
+    pins = dict(re.findall(r"^(\S+)==(\S+)", (REPOSITORY / "locks/dev.txt").read_text(), re.M))
+    locked = read_lock(REPOSITORY / "images/locks/proxy.txt")
+    wheels = {p.name: p.version for p in locked if p.is_wheel}
+    project = tomllib.loads((REPOSITORY / "attestation/pyproject.toml").read_text())["project"]
+    needed = {re.match(r"[\w-]+", line)[0] for line in project["dependencies"] if ";" not in line}
+    assert needed <= wheels.keys(), "run `make lock-image`"
+    assert wheels.items() <= pins.items(), "run `make lock-image`"
+
+
 @pytest.mark.parametrize("profile", ["rehearsal", "h100"])
 def test_the_guest_has_the_wheels_that_the_tests_run_with(profile):
     pins = dict(re.findall(r"^(\S+)==(\S+)", (REPOSITORY / "locks/dev.txt").read_text(), re.M))
-    wheels = {p.name: p.version for p in read_lock(REPOSITORY / f"images/locks/{profile}.txt")}
+    # The container's lock has what only the client needs.
+    paths = (REPOSITORY / f"images/locks/{name}.txt" for name in ("container", profile))
+    wheels = {p.name: p.version for path in paths for p in read_lock(path)}
     needed = re.findall(r"^(\S+)==", (REPOSITORY / "locks/run.txt").read_text(), re.M)
     for name in set(needed) - {"triton", "setuptools"}:
         assert wheels.get(name) == pins[name], f"{name} differs: run `make lock-image`"
