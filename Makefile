@@ -12,7 +12,7 @@ export VLLM_NO_USAGE_STATS := 1
 export DO_NOT_TRACK := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: setup run lint format test test-full test-data bench lock clean
+.PHONY: setup run lint format test test-full test-data bench lock lock-clients clean
 
 setup: .venv/dev.stamp .venv/otro.stamp
 
@@ -52,7 +52,13 @@ lock: .venv/build.stamp
 	$(COMPILE) pyproject.toml --extra deploy -c locks/dev.txt -o locks/deploy.txt
 	$(COMPILE) --group host -c locks/dev.txt -o $(HOST_LOCK)
 	echo tokenizers==1.0.0 | $(COMPILE) - -o locks/tokenizers-1.txt
-	$(MAKE) lock-image
+	$(MAKE) lock-clients lock-image
+
+# The stock clients of tests/clients, which get environments of their own.
+lock-clients: .venv/build.stamp
+	$(COMPILE) attestation/pyproject.toml --group clients -o locks/clients.txt
+	cd tests/clients/node && npm install --package-lock-only --omit-lockfile-registry-resolved \
+		--ignore-scripts --no-audit --no-fund
 
 clean:
 	rm -rf .venv build dist

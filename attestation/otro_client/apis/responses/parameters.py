@@ -61,7 +61,7 @@ _CALLABLE: dict[str, type[Object]] = {"function": FunctionTool, "custom": Custom
 
 class Namespace(Object):
     type: str
-    name: str
+    name: str = Field(max_length=256)  # It is repeated in the name of each tool.
     description: str = ""
     tools: list[Annotated[FunctionTool | CustomTool, by_type(_CALLABLE)]] = Field(
         max_length=MAX_TOOLS, fail_fast=True
