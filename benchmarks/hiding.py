@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 from statistics import median
-from time import perf_counter
+from time import process_time
 from typing import Any
 
 import torch
@@ -82,9 +82,9 @@ def requests(prompt: bytes) -> dict[str, wire.Request]:
 
 
 async def time_answer(pipeline: Pipeline, request: wire.Request) -> tuple[float, float]:
-    """The time to the first token, and the median time for each further one."""
-    start = perf_counter()
-    _, *times, _ = [perf_counter() async for _ in pipeline.answer(request)]
+    """The CPU time to the first token, and the median for each further one."""
+    start = process_time()
+    _, *times, _ = [process_time() async for _ in pipeline.answer(request)]
     return times[0] - start, median(b - a for a, b in itertools.pairwise(times))
 
 
@@ -106,7 +106,7 @@ def main() -> None:
         print(f"{family}: {in_the_tokenizer(folder)}", flush=True)
     torch.set_num_threads(1)
     model = read_model(find_model(HUB["smollm2"]), "smollm2")
-    print("SmolLM2-135M on the embedded engine, with one thread")
+    print("SmolLM2-135M on the embedded engine, in CPU time on one thread")
     with (
         Tokenizer.from_pretrained(model.folder) as tokenizer,
         closing(EmbeddedEngine(model)) as engine,

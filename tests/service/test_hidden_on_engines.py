@@ -63,16 +63,13 @@ def test_a_network_that_would_show_the_pads_is_refused(changes, tmp_path):
             asyncio.run(ask(pipeline, completion("Hi", prompt_buckets=Buckets())))
 
 
-# Those that one set of arguments makes small.
+# These two only wrap a network of another type on the list.
 @pytest.mark.full
-@pytest.mark.parametrize(
-    "kind",
-    sorted(
-        {*MODEL_TYPES.values()} - {"gemma3", "mistral3", "falcon", "deepseek_v2", "deepseek_v3"}
-    ),
-)
+@pytest.mark.parametrize("kind", sorted({*MODEL_TYPES.values()} - {"gemma3", "mistral3"}))
 def test_pads_change_no_answer_of_other_networks(kind, tmp_path):
     small = {"num_key_value_heads": 2, "moe_intermediate_size": 8, "ffn_dim": 32}
+    if kind.startswith("deepseek"):
+        small |= {"first_k_dense_replace": 2}
     with embedded(tmp_path, model_type=kind, **small) as pipeline:
         plain, padded = (
             asyncio.run(

@@ -42,7 +42,10 @@ def save_tokenizer(folder):
 
 def save_model(folder, **changes):
     torch.manual_seed(0)
-    config = AutoConfig.for_model(**NETWORK | changes)
+    settings = NETWORK | changes
+    if settings["model_type"] == "falcon":
+        del settings["head_dim"]  # It works that out itself.
+    config = AutoConfig.for_model(**settings)
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     save_tokenizer(folder)
     return read_model(folder, "tiny", CONTEXT)

@@ -115,15 +115,18 @@ void bind_encoding(nb::module_& module, nb::class_<Tokenizer>& tokenizer) {
       });
 }
 
+template <class AnyStream>
+nb::bytes last_frame(AnyStream& stream) {
+  std::vector<u8> frame(stream.frame_size());
+  stream.finish(frame.data());
+  return to_python(frame);
+}
+
 void bind_decoding(nb::module_& module, nb::class_<Tokenizer>& tokenizer) {
   nb::class_<Stream>(module, "Stream")
       .def_prop_ro("frame_size", &Stream::frame_size)
       .def_prop_ro("stopped", &Stream::stopped)
-      .def("finish", [](Stream& self) {
-        std::vector<u8> frame(self.frame_size());
-        self.finish(frame.data());
-        return to_python(frame);
-      });
+      .def("finish", &last_frame<Stream>);
   tokenizer
       .def_prop_ro("vocab_size", [](Tokenizer& self) { return self.spelling().vocabulary_size(); })
       .def_prop_ro("token_size", [](Tokenizer& self) { return 1 + self.spelling().longest(); })
@@ -168,11 +171,7 @@ void bind_padding(nb::module_& module, nb::class_<Tokenizer>& tokenizer) {
   nb::class_<PaddedStream>(module, "PaddedStream")
       .def(nb::init<Stream, Ids>())
       .def("ended", &PaddedStream::ended)
-      .def("finish", [](PaddedStream& self) {
-        std::vector<u8> frame(self.frame_size());
-        self.finish(frame.data());
-        return to_python(frame);
-      });
+      .def("finish", &last_frame<PaddedStream>);
   tokenizer
       .def("finish_padded",
            [](Tokenizer& self, Encoding& encoding, const Ids& edges) {

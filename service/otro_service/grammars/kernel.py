@@ -101,18 +101,9 @@ def _next_state(table, words, width, state, symbol):
 
 @triton.jit(do_not_specialize=["count"])
 def _advance(
-    plan,
-    tables,
-    states,
-    symbols,
-    starts,
-    lengths,
-    ranks,
-    tokens,
-    count,
-    longest,
-    size: tl.constexpr,
-):
+    plan, tables, states, symbols, starts, lengths,
+    ranks, tokens, count, longest, size: tl.constexpr,
+):  # fmt: skip
     """Walks each sequence's last token."""
     lane = tl.program_id(0) * size + tl.arange(0, size)
     entry = plan + 4 * tl.minimum(lane, count - 1)
@@ -131,19 +122,9 @@ def _advance(
 
 @triton.jit
 def _mask(
-    plan,
-    tables,
-    states,
-    symbols,
-    starts,
-    lengths,
-    ids,
-    logits,
-    alive,
-    stride,
-    count,
-    size: tl.constexpr,
-):
+    plan, tables, states, symbols, starts, lengths,
+    ids, logits, alive, stride, count, size: tl.constexpr,
+):  # fmt: skip
     """Walks a block of tokens of about one length from one sequence's state."""
     entry, first = plan + 4 * tl.program_id(0), tl.program_id(1) * size
     slot, generated, words = tl.load(entry + 1), tl.load(entry + 2), tl.load(entry + 3)
