@@ -47,7 +47,8 @@ def test_masks_equal_the_references(tokenizer_folder, family):
 def test_symbols_spell_the_text_and_name_the_control_tokens(tokenizer_folder, family):
     reference, symbols = read(tokenizer_folder(family))
     ids = reference.encode(tiny.TEXT, add_special_tokens=False).ids
-    assert b"".join(symbols[token] for token in ids) == tiny.TEXT.encode()
+    prefix = b" " if family == "phi3" else b""  # SentencePiece puts it there.
+    assert b"".join(symbols[token] for token in ids) == prefix + tiny.TEXT.encode()
     added = reference.get_added_tokens_decoder().items()
     control = {n: (CONTROL, *token.content.encode()) for n, token in added if token.special}
     assert {n: s for n, s in enumerate(symbols) if max(s, default=0) > 255} == control | {
