@@ -1,21 +1,21 @@
 """Describes a tokenizer to the core, in the message that native/model/spec.cpp reads."""
 
-import json
 from array import array
-from collections.abc import Iterable
-from importlib.resources import files
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import cast
 
 from tokenizers.normalizers import NFC
 
 from otro.errors import UnsupportedTokenizerError
+from otro.patterns.machines import compile_splits
 from otro.stages import MARKER, Fold, Prefix, Stages
 from otro.tokenizer_file import AddedToken, Bpe, TokenizerFile
+from otro.unicode import unicode_tables
 
 # The work that a request may spend on unbreakable runs, as a power of two: see docs/tokenizer.md.
 RUN_BUDGET_BITS = 33
-UNICODE_TABLES = ("letters", "numbers", "numerics", "combining", "decompositions", "compositions")
+UNICODE_TABLES = ("combining", "decompositions", "compositions")
 
 
 def describe(file: TokenizerFile, stages: Stages) -> bytes:
@@ -26,7 +26,6 @@ def describe(file: TokenizerFile, stages: Stages) -> bytes:
         stages.prefix,
         stages.fold,
         stages.nfc,
-        stages.isolate_digits,
         stages.split_at_spaces,
         bool(file.model.ignore_merges),
         stages.strip_leading_space,
@@ -41,17 +40,22 @@ def describe(file: TokenizerFile, stages: Stages) -> bytes:
         _words(flag for token in added.values() for flag in _flags(token, stages)),
         _words(stages.ids_before),
         _words(stages.ids_after),
-        stages.pattern.encode(),
+        *_pre_tokenizer(stages),
         *(_words([choice]) for choice in choices),
         *(_words(unicode[name]) for name in UNICODE_TABLES),
     ]
     return b"".join(part for field in fields for part in (_words([len(field)]), field))
 
 
-def unicode_tables() -> dict[str, list[int]]:
-    """As tools/unicode_tables.py wrote them."""
-    tables: dict[str, list[int]] = json.loads(files("otro").joinpath("unicode.json").read_bytes())
-    return tables
+def _pre_tokenizer(stages: Stages) -> Iterator[bytes]:
+    try:
+        symbols, machines = compile_splits(stages.splits) if stages.splits else ({}, [])
+    except UnsupportedTokenizerError as error:
+        raise UnsupportedTokenizerError(f"pre_tokenizer with {error}") from None
+    yield from (_words(chain.from_iterable(symbols.items())), _words([len(machines)]))
+    for leftwards, states, outputs in machines:
+        yield from (_words([leftwards]), _words([len(states[0])]))
+        yield from (bytes(chain.from_iterable(table)) for table in (states, outputs))
 
 
 def _words(values: Iterable[int]) -> bytes:

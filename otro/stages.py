@@ -8,8 +8,12 @@ from typing import Annotated, NoReturn
 from pydantic import BaseModel, Field
 
 from otro.errors import UnsupportedTokenizerError
+from otro.patterns import characters, syntax
+from otro.patterns.passes import MERGES, Split
 from otro.tokenizer_file import Part, TokenizerFile, validate
+from otro.unicode import unicode_tables
 
+MOST_SPLITS = 16
 MARKER = "\u2581"
 BYTE_LEVEL_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 
@@ -33,8 +37,7 @@ class Stages:
     nfc: bool = False
     prefix: Prefix = Prefix.NONE
     fold: Fold = Fold.NONE
-    pattern: str = ""
-    isolate_digits: bool = False
+    splits: list[Split] = field(default_factory=list)
     split_at_spaces: bool = False
     strip_leading_space: bool = False
     ids_before: list[int] = field(default_factory=list)
@@ -96,22 +99,39 @@ def _byte_level(stages: Stages, parts: list[Part], decoders: list[Part]) -> None
     *before, last = parts
     if last.get("type") != "ByteLevel" or stages.fold:
         _refuse("pre_tokenizer", parts)
-    match before, last.get("use_regex", True), last.get("add_prefix_space"):
-        case [], True, bool(prefix) if not (prefix and stages.nfc):
-            stages.pattern = BYTE_LEVEL_PATTERN
-            stages.prefix = Prefix.IF_MISSING if prefix else Prefix.NONE
-        case [{"type": "Digits", "individual_digits": True}], True, False:
-            stages.pattern = BYTE_LEVEL_PATTERN
-            stages.isolate_digits = True
-        case [{"type": "Split", "pattern": {"Regex": str(pattern)}} as split], False, False if (
-            # Our patterns match all text, so keeping only the matches just isolates them.
-            (split.get("behavior"), split.get("invert")) in (("Isolated", False), ("Removed", True))
-        ):
-            stages.pattern = pattern
-        case _:
-            _refuse("pre_tokenizer", parts)
+    prefix, use_regex = last.get("add_prefix_space"), last.get("use_regex", True)
+    if not (isinstance(prefix, bool) and isinstance(use_regex, bool) and (before or use_regex)):
+        _refuse("pre_tokenizer", parts)
+    if prefix and (before or stages.nfc):
+        _refuse("pre_tokenizer with add_prefix_space after another stage:", parts)
+    if len(before) + use_regex > MOST_SPLITS:
+        raise UnsupportedTokenizerError(f"pre_tokenizer with more than {MOST_SPLITS} splits")
+    stages.prefix = Prefix.IF_MISSING if prefix else Prefix.NONE
+    stages.splits = [_split(part) for part in before]
+    if use_regex:
+        stages.splits.append(Split(syntax.parse(BYTE_LEVEL_PATTERN)))
     if [part.get("type") for part in decoders] != ["ByteLevel"]:
         _refuse("decoder", decoders)
+
+
+def _split(part: Part) -> Split:
+    match part:
+        case {"type": "Digits", "individual_digits": bool(individual)}:
+            bounds = unicode_tables()["numerics"]
+            digit = characters.of_ranges(zip(bounds[::2], bounds[1::2], strict=True))
+            return Split(digit, "Isolated" if individual else "Contiguous")
+        case {"type": "Split", "behavior": str(behaviour), "invert": bool(invert)} if (
+            behaviour in MERGES
+        ):
+            try:
+                match part.get("pattern"):
+                    case {"Regex": str(expression)}:
+                        return Split(syntax.parse(expression), behaviour, invert)
+                    case {"String": str(text)}:
+                        return Split(syntax.literal(text), behaviour, invert)
+            except UnsupportedTokenizerError as error:
+                _refuse(f"pre_tokenizer with {error}, in", part)
+    _refuse("pre_tokenizer", part)
 
 
 def _sentencepiece(stages: Stages, parts: list[Part], decoders: list[Part]) -> None:

@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
-from tokenizers import Regex, normalizers, pre_tokenizers
+from tokenizers import normalizers, pre_tokenizers
 
 CHARACTERS = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]
 
@@ -23,11 +23,6 @@ def ranges(characters: Iterable[str]) -> list[int]:
         else:
             bounds += [point, point]
     return bounds
-
-
-def matching(pattern: str) -> list[int]:
-    kept = pre_tokenizers.Split(Regex(pattern), "removed", invert=True)
-    return ranges("".join(piece for piece, _ in kept.pre_tokenize_str("".join(CHARACTERS))))
 
 
 def tables() -> dict[str, list[int]]:
@@ -50,8 +45,6 @@ def tables() -> dict[str, list[int]]:
                 pair = unicodedata.decomposition(character).split()
                 compositions += [*(int(part, 16) for part in pair), ord(character)]
     return {
-        "letters": matching(r"\p{L}+"),
-        "numbers": matching(r"\p{N}+"),
         "numerics": ranges(c for c in CHARACTERS if len(digits.pre_tokenize_str(c + "a")) == 2),
         "combining": combining,
         "decompositions": decompositions,

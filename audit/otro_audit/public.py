@@ -14,7 +14,7 @@ import numpy as np
 import tokenizers
 from tokenizers.normalizers import NFC, NFD
 
-from otro.spec import unicode_tables
+from otro.unicode import unicode_tables
 
 USUAL_RUN = 256
 USUAL_MARKS = 32

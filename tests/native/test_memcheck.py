@@ -11,7 +11,7 @@ import pytest
 from otro import _core
 from tests.data import REPOSITORY
 from tests.native.programs import MEMCHECK, build, run_stages, tool
-from tests.tokenizer.families import ALL, REAL
+from tests.tokenizer.families import ALL, NEWER_IN_FULL, REAL
 
 MATRIX = [(compiler, level) for compiler in ("g++", "clang++") for level in ("-O2", "-O3")]
 LEAKS = ["leak-id", "leak-frame", "leak-key"]
@@ -29,7 +29,18 @@ def run(folder, tmp_path, monkeypatch):
     return lambda command, name: run_stages(command, name, folder(name), tmp_path, monkeypatch)
 
 
-@pytest.mark.parametrize("family", [*REAL, "like-qwen", "like-mistral"])
+@pytest.mark.parametrize(
+    "family",
+    [
+        *REAL,
+        "like-qwen",
+        "like-mistral",
+        "like-gptoss",
+        "like-deepseek",
+        "removing",
+        *NEWER_IN_FULL,
+    ],
+)
 def test_the_shipping_build_has_no_secret_branch_or_address(run, family):
     result = run([*memcheck(), "clean"], family)
     assert (result.returncode, result.stderr) == (0, "")

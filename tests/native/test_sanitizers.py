@@ -37,13 +37,14 @@ def test_fuzzing(family, folder, tmp_path, monkeypatch):
 
     # A description small enough for mutations to reach all its fields.
     file = generated.content(family)
+    if family != "like-llama2":
+        file["pre_tokenizer"] = generated.split(r" ?[a-z]+(?!e)|[0-9]")
     model = file["model"]
     model["merges"] = model["merges"][:20]
     kept = {token for pair in model["merges"] for token in (*pair, "".join(pair))}
     kept |= {token for token in model["vocab"] if len(token) == 1 or token.startswith("<0x")}
     model["vocab"] = {token: number for number, token in enumerate(sorted(kept))}
-    small = {"letters": [97, 122], "numbers": [48, 57], "numerics": [48, 57]}
-    small |= {"combining": [0x301, 230], "decompositions": [0xE9, 101, 0x301, 0, 0]}
+    small = {"combining": [0x301, 230], "decompositions": [0xE9, 101, 0x301, 0, 0]}
     monkeypatch.setattr(
         spec, "unicode_tables", lambda: small | {"compositions": [101, 0x301, 0xE9]}
     )

@@ -36,6 +36,8 @@ def trace(tracer, folder, texts, *options):
     [
         "smollm2",
         "phi3",
+        "like-deepseek",
+        *(pytest.param(f, marks=pytest.mark.full) for f in ("gptoss", "like-gptoss", "removing")),
         *(pytest.param(f, marks=pytest.mark.full) for f in ("gpt2", "llama3", "qwen3", "gemma3")),
     ],
 )

@@ -1,3 +1,4 @@
+import json
 from contextlib import ExitStack
 from functools import cache
 
@@ -5,13 +6,22 @@ import pytest
 import tokenizers
 
 from otro import PoolSettings, Tokenizer
+from tests.data import data_path
 from tests.tokenizer import generated
+from tests.tokenizer.expressions import PUBLISHED
+from tests.tokenizer.families import GRAFTED, UNFETCHED
 
 
 @pytest.fixture(scope="session")
 def folder(tokenizer_folder, tmp_path_factory):
     @cache
     def find(name):
+        if name in UNFETCHED and not (data_path("tokenizers") / f"{name}.tar.xz").exists():
+            pytest.skip(f"`make test-data` has no source for the tokenizer of {name}")
+        if name in GRAFTED:
+            file = json.loads((find(GRAFTED[name]) / "tokenizer.json").read_bytes())
+            file["pre_tokenizer"] = generated.split(*PUBLISHED[name])
+            return generated.write(file, tmp_path_factory.mktemp(name))
         if name not in generated.STAGES:
             return tokenizer_folder(name)
         return generated.write(generated.content(name), tmp_path_factory.mktemp(name))

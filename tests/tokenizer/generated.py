@@ -11,6 +11,8 @@ from functools import cache
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from otro.stages import MARKER
+from tests.tokenizer import expressions
+from tests.tokenizer.expressions import LLAMA3, PUBLISHED
 
 PIECES = [
     *"aaeelstrvmdSLT\u017f",
@@ -23,10 +25,6 @@ PIECES = [
 ]
 ADDED = ["<s>", "</s>", "<|end|>", "<|end|>>", "[l]", "[lr]", "<t>", "\t\t", "\t\t\t", "e\u0301.."]
 
-LLAMA3 = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 FOLD = {"type": "Replace", "pattern": {"String": " "}, "content": MARKER}
 PREPEND = {"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": MARKER}, FOLD]}
 
@@ -46,13 +44,12 @@ def byte_level(prefix=False, regex=True):
     }
 
 
-def then_bytes(first, regex):
-    return {"type": "Sequence", "pretokenizers": [first, byte_level(regex=regex)]}
+def then_bytes(*before, regex):
+    return {"type": "Sequence", "pretokenizers": [*before, byte_level(regex=regex)]}
 
 
-def split(pattern):
-    part = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-    return then_bytes(part, regex=False)
+def split(*patterns):
+    return then_bytes(*map(expressions.split, patterns), regex=False)
 
 
 def metaspace(scheme, splits):
@@ -83,6 +80,12 @@ STAGES = {
     "like-qwen": (
         True,
         {"normalizer": {"type": "NFC"}, "pre_tokenizer": split(LLAMA3.replace("{1,3}", ""))},
+    ),
+    "like-gptoss": (True, {"pre_tokenizer": split(*PUBLISHED["gptoss"])}),
+    "like-deepseek": (True, {"pre_tokenizer": split(*PUBLISHED["deepseek_v3"])}),
+    "removing": (
+        True,
+        {"pre_tokenizer": then_bytes(expressions.split(r"[\p{Han}-]|\t$", "Removed"), regex=True)},
     ),
     "like-gemma": (False, {"normalizer": FOLD}),
     "like-llama2": (False, {"normalizer": PREPEND}),

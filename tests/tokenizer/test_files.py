@@ -33,7 +33,7 @@ def change(file, path, value):
         ("like-smollm2", ["model", "unk_token"], "a", "unk_token"),
         ("like-gpt2", ["normalizer"], {"type": "NFKC"}, "normalizer.*NFKC"),
         ("like-gpt2", ["pre_tokenizer"], {"type": "Whitespace"}, "pre_tokenizer.*Whitespace"),
-        ("like-gpt2", ["pre_tokenizer"], generated.split(r"\w+"), r"pattern \\w\+"),
+        ("like-gpt2", ["pre_tokenizer"], generated.split(r"(a)\1"), r"back-reference.*\(a\)"),
         ("like-gpt2", ["decoder"], {"type": "WordPiece"}, "decoder.*WordPiece"),
         ("like-gpt2", ["post_processor"], {"type": "Other"}, "post_processor.*Other"),
         ("like-gpt2", ["added_tokens", 0, "single_word"], True, "single_word.*<s>"),

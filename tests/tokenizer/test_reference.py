@@ -7,10 +7,10 @@ import random
 import pytest
 import tokenizers
 
-from otro import spec
+from otro import unicode
 from tests.data import data_path
 from tests.tokenizer import generated
-from tests.tokenizer.families import ALL, GENERATED, REAL
+from tests.tokenizer.families import ALL, GENERATED, NEWER, NEWER_IN_FULL, REAL
 from tools import unicode_tables
 
 
@@ -39,7 +39,7 @@ def test_the_reference_is_the_pinned_release():
     assert tokenizers.__version__ == "0.23.3"
 
 
-@pytest.mark.parametrize("family", REAL)
+@pytest.mark.parametrize("family", [*REAL, *NEWER_IN_FULL])
 def test_texts_in_many_scripts(pair, family):
     paths = sorted(data_path("text").rglob("*.txt"))
     assert len(paths) == 22
@@ -47,8 +47,14 @@ def test_texts_in_many_scripts(pair, family):
         check(pair(family), path.read_bytes().decode())
 
 
-@pytest.mark.parametrize("family", REAL)
-@pytest.mark.parametrize("together", [25, pytest.param(1, marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    ("family", "together"),
+    [
+        *((family, 25) for family in REAL),
+        *(pytest.param(family, 1, marks=pytest.mark.full) for family in REAL),
+        *(pytest.param(family, 25, marks=pytest.mark.full) for family in NEWER),
+    ],
+)
 def test_public_prompts(pair, family, together):
     prompts = [row["text"] for row in rows("text/prompts.jsonl")]
     assert len(prompts) == 2932
@@ -65,7 +71,7 @@ def test_public_vectors(pair, family):
         check(pair("smollm2"), row["text"])
 
 
-@pytest.mark.parametrize("family", REAL)
+@pytest.mark.parametrize("family", [*REAL, *NEWER_IN_FULL])
 def test_known_mistakes_and_rendered_chats(pair, family):
     ours, reference = pair(family)
     for row in rows("vectors/known-mistakes.jsonl") + rows("vectors/chat.generated.jsonl"):
@@ -75,7 +81,7 @@ def test_known_mistakes_and_rendered_chats(pair, family):
             assert ours.decode(row["ids"]) == reference.decode(row["ids"])
 
 
-@pytest.mark.parametrize("family", REAL)
+@pytest.mark.parametrize("family", [*REAL, *NEWER_IN_FULL])
 def test_unicode_normalization_test(pair, family):
     lines = lzma.decompress(data_path("text/unicode/NormalizationTest.txt.xz").read_bytes())
     cases = [
@@ -91,7 +97,7 @@ def test_unicode_normalization_test(pair, family):
 def test_the_quick_check_passes_only_normalized_text(pair):
     """In a batch, one case that needs normalizing would hide a miss on all the others."""
     rng = random.Random(0)
-    tables = spec.unicode_tables()
+    tables = unicode.unicode_tables()
     marks = [chr(point) for point in tables["combining"][::2]]
     triples = list(zip(*[map(chr, tables["compositions"])] * 3, strict=True))
     for first, second, composite in triples:
@@ -114,16 +120,16 @@ def test_a_sample_of_code_points(pair, family):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("family", [*REAL, "like-smollm2", "like-llama3", "like-qwen"])
+@pytest.mark.parametrize("family", [*REAL, *NEWER, "like-smollm2", "like-llama3", "like-qwen"])
 def test_every_code_point(pair, family):
     check_code_points(pair(family), unicode_tables.CHARACTERS, "a{0}1'{0}s ")
 
 
 def test_unicode_tables_are_those_of_the_reference():
-    assert spec.unicode_tables() == (unicode_tables.tables())
+    assert unicode.unicode_tables() == (unicode_tables.tables())
 
 
-@pytest.mark.parametrize("family", ALL)
+@pytest.mark.parametrize("family", [*ALL, *NEWER])
 def test_generated_texts(pair, family):
     rng = random.Random(family)
     added = [token.content for token in pair(family)[1].get_added_tokens_decoder().values()]
@@ -147,7 +153,7 @@ def test_words_of_every_length_at_stripe_borders(pair, family):
         check(pair(family), text[len(text) - size :])
 
 
-@pytest.mark.parametrize("family", ALL)
+@pytest.mark.parametrize("family", [*ALL, *NEWER_IN_FULL])
 def test_decoding_any_ids(pair, family):
     ours, reference = pair(family)
     assert ours.vocab_size == max(reference.get_vocab().values()) + 1
@@ -161,7 +167,7 @@ def test_decoding_any_ids(pair, family):
         assert ours.decode(ids, skip) == reference.decode(ids, skip), ids
 
 
-@pytest.mark.parametrize("family", REAL)
+@pytest.mark.parametrize("family", [*REAL, *NEWER_IN_FULL])
 def test_every_token_decodes(pair, family):
     ours, reference = pair(family)
     ids = list(range(ours.vocab_size))

@@ -1,41 +1,42 @@
-// Pre-tokenizer patterns, written as arithmetic on sets of characters.
+// Runs a pre-tokenizer that otro/patterns has compiled to a row of finite machines.
 //
-// To support a new regular expression, add a file to patterns/ that defines a `Pattern`.
+// Every position of the text gets a symbol for its character. Each machine then passes over all of
+// them, from one end or the other, and rewrites them. The last leaves the flags below.
 #pragma once
 
-#include <string_view>
-
-#include "ct/bits.h"
-#include "ct/cells.h"
+#include "ct/scan.h"
+#include "model/spec.h"
 
 namespace otro {
 
-// Sets of characters. A set has the bits of all bytes of its characters. The text is cut into
-// segments, by added tokens for one, and a character has no neighbours outside its own.
-struct Characters {
-  Bits is(std::u32string_view any_of) const;
-  Bits after(const Bits& set) const;   // those whose previous character is in `set`
-  Bits before(const Bits& set) const;  // those whose next character is in `set`
-  Bits run_starts(const Bits& set) const { return set & ~after(set); }
+// The tables are public and are read whole, 32 positions at a time. Only the state is passed on
+// from one position to the next, by a shuffle within a register.
+class Machine {
+ public:
+  explicit Machine(const MachineTables& tables);
 
-  const Cells& code_points;
-  Bits later_byte;  // not the first of its character
-  Bits segment_start;
-  Bits letter, number, space, other;  // \p{L}, \p{N}, \s and the rest
+  // Their number is a multiple of 32. One that the tables lack gives an unspecified result.
+  void run(Secret<std::span<u8>> symbols) const;
+
+ private:
+  bool leftwards_;
+  size_t states_, groups_;  // a row has `groups_` times 16 symbols
+  Aligned<u8> next_, outputs_;
 };
 
-struct Pattern {
-  // Gives the characters at which a match begins. Matches must cover the text.
-  using Starts = Bits (*)(const Characters&);
+class Pattern {
+ public:
+  static constexpr u32 kStarts = 1;   // begins a word, or is no text
+  static constexpr u32 kRemoved = 2;  // the first byte of a character that is left out
 
-  Pattern(std::string_view regex, Starts starts);
-  static Starts find(std::string_view regex);
+  explicit Pattern(const Spec& spec);
+
+  // The flags of each cell. The text's size is a multiple of 32.
+  Cells operator()(const Cells& text) const;
+
+ private:
+  SparseMap symbols_;
+  std::vector<Machine> machines_;
 };
-
-// The last characters of 's, 't, 're, 've, 'm, 'll and 'd, given the apostrophes that count.
-Bits contraction_ends(const Characters& text, const Bits& apostrophes, bool ignore_case);
-
-// Where \s+(?!\S)|\s+ begins its matches in `spaces`.
-Bits space_starts(const Characters& text, const Bits& spaces);
 
 }  // namespace otro

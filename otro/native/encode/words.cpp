@@ -8,7 +8,6 @@
 namespace otro {
 namespace {
 
-constexpr u32 kLetter = 1, kNumber = 2, kNumeric = 4;
 constexpr u32 kAsciiPairs = 128 * 128;
 
 void set_joins(Cells& text, const Bits& joins) {
@@ -17,18 +16,7 @@ void set_joins(Cells& text, const Bits& joins) {
 
 }  // namespace
 
-PatternWords::PatternWords(const Spec& spec, const Vocabulary& vocabulary)
-    : pattern_(Pattern::find(spec.pattern)), isolate_digits_(spec.isolate_digits) {
-  std::vector<u32> classes(kCodePoints);
-  for (const auto& [ranges, flag] :
-       {std::pair(&spec.unicode.letters, kLetter), std::pair(&spec.unicode.numbers, kNumber),
-        std::pair(&spec.unicode.numerics, kNumeric)}) {
-    for (size_t i = 0; i < ranges->size(); i += 2) {
-      for (u32 point = (*ranges)[i]; point <= (*ranges)[i + 1]; ++point) classes[point] |= flag;
-    }
-  }
-  classes_ = SparseMap(std::move(classes));
-
+PatternWords::PatternWords(const Spec& spec, const Vocabulary& vocabulary) : pattern_(spec) {
   Dictionary::Entries entries;
   for (const auto& [bytes, id] : vocabulary.whole_words) {
     std::u16string letters = Dictionary::letters(bytes);
@@ -40,28 +28,6 @@ PatternWords::PatternWords(const Spec& spec, const Vocabulary& vocabulary)
   for (u32 byte = 0; byte < 256; ++byte) {
     if (vocabulary.ids[byte] == kNoSymbol) missing_bytes_.push_back(byte);
   }
-}
-
-Bits PatternWords::joins(const Cells& text) const {
-  const Cells points = code_points(text), classes = classes_(points);
-  const Bits is_text = flagged(text, kText);
-  Characters characters = {
-      .code_points = points,
-      .later_byte =
-          Bits::where(text.size(), [&](size_t i) { return continues_character(text.at(i)); }),
-      .segment_start = ~(is_text & is_text.later()),
-      .letter = flagged(classes, kLetter),
-      .number = flagged(classes, kNumber),
-      .space = Bits::where(text.size(), [&](size_t i) { return is_space(points.at(i)); }),
-      .other = {},
-  };
-  characters.other = is_text & ~(characters.letter | characters.number | characters.space);
-  if (isolate_digits_) {
-    const Bits digits = flagged(classes, kNumeric);
-    characters.segment_start =
-        characters.segment_start | ((digits | digits.later()) & ~characters.later_byte);
-  }
-  return characters.later_byte | ~(pattern_(characters) | characters.segment_start);
 }
 
 // Marking the last byte of every word, and of every entry, makes a match a whole word.
@@ -93,7 +59,12 @@ void PatternWords::drop_missing_bytes(Cells& text) const {
 }
 
 void PatternWords::cut(Cells& text) const {
-  const Bits joined = joins(text);
+  const Cells flags = pattern_(text);
+  const Bits later_bytes =
+      Bits::where(text.size(), [&](size_t i) { return continues_character(text.at(i)); });
+  const Bits removed = flagged(flags, Pattern::kRemoved).spread_later(later_bytes);
+  const Bits joined = ~(flagged(flags, Pattern::kStarts) | removed);
+  rewrite(text, [&](Words cell, size_t i) { return cell & ~removed.at(i); });
   set_joins(text, joined);
   if (!whole_words_.empty()) take_whole_words(text, joined);
   if (!missing_bytes_.empty()) drop_missing_bytes(text);

@@ -1,6 +1,7 @@
 // Cuts text into the words that merges stay within, by setting kJoins on their later bytes.
 #pragma once
 
+#include "ct/bits.h"
 #include "ct/scan.h"
 #include "encode/dictionary.h"
 #include "encode/pattern.h"
@@ -8,20 +9,17 @@
 
 namespace otro {
 
-// Byte-level models: the words are the matches of the pre-tokenizer's pattern.
+// Byte-level models: the words are the pieces that the pre-tokenizer's patterns leave.
 class PatternWords {
  public:
   PatternWords(const Spec& spec, const Vocabulary& vocabulary);
   void cut(Cells& text) const;
 
  private:
-  Bits joins(const Cells& text) const;
   void take_whole_words(Cells& text, const Bits& joins) const;
   void drop_missing_bytes(Cells& text) const;
 
-  Pattern::Starts pattern_;
-  bool isolate_digits_;
-  SparseMap classes_;
+  Pattern pattern_;
   Dictionary whole_words_;
   std::vector<u32> missing_bytes_;
 };

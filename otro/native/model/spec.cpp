@@ -8,6 +8,8 @@
 namespace otro {
 namespace {
 
+constexpr u32 kMostMachines = 32;
+
 void require(bool condition, const char* otherwise) {
   if (!condition) throw Unsupported(otherwise);
 }
@@ -59,6 +61,15 @@ class Fields {
     return tokens;
   }
 
+  MachineTables machine() {
+    const MachineTables tables = {choice(2) != 0, choice(kMostStates + 1), bytes(), bytes()};
+    const size_t size = tables.next.size();
+    require(size > 0 && size <= kMostStates * tables.symbols && size % tables.symbols == 0 &&
+                size == tables.outputs.size(),
+            kMalformed);
+    return tables;
+  }
+
   static constexpr const char* kMalformed = "the tokenizer's description is malformed";
 
  private:
@@ -93,19 +104,21 @@ Spec Spec::parse(std::string_view message) {
 
   spec.ids_before = fields.ids();
   spec.ids_after = fields.ids();
-  spec.pattern = fields.bytes();
+  spec.symbols = fields.words(2, kCodePoints);
+  for (u32 left = fields.choice(kMostMachines + 1); left > 0; --left) {
+    spec.machines.push_back(fields.machine());
+  }
   spec.prefix = Prefix(fields.choice(4));
   spec.fold = Fold(fields.choice(3));
-  for (bool* flag : {&spec.nfc, &spec.isolate_digits, &spec.split_at_spaces, &spec.ignore_merges,
-                     &spec.strip_leading_space}) {
+  for (bool* flag :
+       {&spec.nfc, &spec.split_at_spaces, &spec.ignore_merges, &spec.strip_leading_space}) {
     *flag = fields.choice(2);
   }
+  require(spec.byte_level() != spec.symbols.empty(), Fields::kMalformed);
   spec.run_budget = size_t{1} << fields.choice(40);
 
   UnicodeData& unicode = spec.unicode;
-  for (auto* pairs : {&unicode.letters, &unicode.numbers, &unicode.numerics, &unicode.combining}) {
-    *pairs = fields.words(2, kCodePoints);
-  }
+  unicode.combining = fields.words(2, kCodePoints);
   unicode.decompositions = fields.words(5, kCodePoints);
   unicode.compositions = fields.words(3, kCodePoints);
   return spec;

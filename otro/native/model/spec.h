@@ -29,10 +29,18 @@ enum class Prefix : u32 { kNone, kByNormalizer, kIfMissing, kFirstIfMissing };
 enum class Fold : u32 { kNone, kByNormalizer, kByPreTokenizer };
 
 struct UnicodeData {
-  std::vector<u32> letters, numbers, numerics;  // first, last
-  std::vector<u32> combining;                   // code point, class
-  std::vector<u32> decompositions;              // code point, four parts padded with zeros
-  std::vector<u32> compositions;                // first, second, composite
+  std::vector<u32> combining;       // code point, class
+  std::vector<u32> decompositions;  // code point, four parts padded with zeros
+  std::vector<u32> compositions;    // first, second, composite
+};
+
+constexpr u32 kMostStates = 256;  // of a machine, and as many symbols
+
+// Both tables have a row of `symbols` bytes for each state. The first state is the initial one.
+struct MachineTables {
+  bool leftwards;
+  size_t symbols;
+  std::string_view next, outputs;
 };
 
 struct Spec {
@@ -45,10 +53,12 @@ struct Spec {
   std::vector<std::string_view> merges;  // left, right, in order of rank
   std::vector<AddedToken> added;
   std::vector<u32> ids_before, ids_after;
-  std::string_view pattern;
+  // The pre-tokenizer of a byte-level model: see encode/pattern.h.
+  std::vector<u32> symbols;  // a code point, and the symbol from there on
+  std::vector<MachineTables> machines;
   Prefix prefix;
   Fold fold;
-  bool nfc, isolate_digits, split_at_spaces, ignore_merges, strip_leading_space;
+  bool nfc, split_at_spaces, ignore_merges, strip_leading_space;
   // Work on long runs grows with (cells handled) x (size class). A request may take this much.
   size_t run_budget;
   UnicodeData unicode;
