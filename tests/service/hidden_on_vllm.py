@@ -3,14 +3,18 @@
 import asyncio
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
-from otro import Tokenizer
+from otro import SecretIds, Tokenizer
+from otro_protocol import wire
+from otro_service.engines import Job
 from otro_service.engines.vllm import VllmEngine
 from otro_service.engines.vllm_plugin import ShiftedIds
 from otro_service.inference.pipeline import Pipeline
 from otro_service.model import read_model
 from tests.service import hidden, tiny
+from tests.service.tables import random_table
 from tests.service.vllm_on_cpu.otro_on_cpu import fit_vllm_to_a_cpu
 
 
@@ -45,13 +49,29 @@ async def preempt_everything(llm, steps):
         await llm.reset_prefix_cache(reset_running_requests=True)
 
 
+async def check_a_preempted_request(engine, llm):
+    """Which requests run out of blocks depends on timing, so this one is preempted by hand."""
+    prompt, table, biases = [*range(40, 60)], random_table(1), wire.pad_biases({70: 6.0})
+    plain = Job(SecretIds.seal(prompt), 16, b"salt", hidden.GREEDY, grammar=table, biases=biases)
+    padded = SecretIds.seal(prompt[:1] * 44 + prompt)
+    job = replace(plain, prompt=padded, prompt_count=len(prompt).to_bytes(4, "little"))
+    tokens = []
+    async for step in engine.generate(job):
+        tokens.append(bytes(step.token))
+        if len(tokens) == 2:
+            await llm.reset_prefix_cache(reset_running_requests=True)
+    assert await llm.collective_rpc("take_resumed") == [["biases", "grammar", "prompt_count"]]
+    assert tokens == [bytes(step.token) async for step in engine.generate(plain)]
+
+
 async def main(pipeline):
     engine, llm = pipeline.engine, pipeline.engine._llm
     assert llm.vllm_config.scheduler_config.async_scheduling
     assert await engine.can_pad_prompts()
     for check in hidden.CHECKS:
         await check(pipeline)
-    assert await llm.collective_rpc("take_resumed") == [["biases", "grammar", "prompt_count"]]
+    assert await llm.collective_rpc("take_resumed") != [[]], "no request ran out of blocks"
+    await check_a_preempted_request(engine, llm)
 
     generate, steps = engine.generate, asyncio.Queue()
 
