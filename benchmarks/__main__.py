@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-NAMES = ["encoding", "scaling", "baselines", "ttft", "sustained", "hiding"]
+NAMES = ["encoding", "patterns", "scaling", "baselines", "ttft", "sustained", "hiding"]
 NAMES += ["tenants", "attestation"]
 
 

@@ -3,11 +3,13 @@
 import json
 import sys
 from importlib.metadata import entry_points, version
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, NoReturn
 
 import typer
 
 from otro import OtroError, SecretIds, TextRefusedError, Tokenizer
+from otro.tiktoken_file import convert
 
 app = typer.Typer(
     help="Confidential LLM serving with an oblivious tokenizer.",
@@ -55,8 +57,29 @@ def tokenize(
                 token = spelled[start + 1 : start + 1 + spelled[start]]
                 typer.echo(f"{number:>7}  {_quoted(token)}")
     except OtroError as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(1) from None
+        _fail(error)
+
+
+@app.command()
+def convert_tokenizer(
+    folder: Annotated[Path, typer.Argument(help="A Kimi model's, with its tiktoken.model.")],
+) -> None:
+    """Add a tokenizer.json to a model that has only a tiktoken.model."""
+    target, staged = folder / "tokenizer.json", folder / "tokenizer.json.partial"
+    try:
+        if target.exists():
+            raise OtroError(f"{target} exists already")
+        content = json.dumps(convert(folder))
+        staged.write_text(content)
+        staged.rename(target)
+    except (OtroError, OSError) as error:
+        _fail(error)
+    typer.echo(f"Wrote {target}")
+
+
+def _fail(error: Exception) -> NoReturn:
+    typer.echo(f"error: {error}", err=True)
+    raise typer.Exit(1) from None
 
 
 def _standard_input() -> str:

@@ -69,7 +69,8 @@ def locate(source: str | os.PathLike[str], revision: str | None) -> Path:
     if path.exists() or not isinstance(source, str) or source.startswith(("/", ".", "~")):
         file = path if path.is_file() else path / "tokenizer.json"
         if not file.is_file():
-            raise TokenizerNotFoundError(f"there is no tokenizer.json in {path}")
+            advice = "; `otro convert-tokenizer` makes one" * (path / "tiktoken.model").exists()
+            raise TokenizerNotFoundError(f"there is no tokenizer.json in {path}{advice}")
         return file
 
     from huggingface_hub import hf_hub_download

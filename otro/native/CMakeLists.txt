@@ -3,7 +3,6 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/python/[^/]*$")
 
-# An object library, so that the linker keeps the patterns, which only register themselves.
 add_library(otro_core OBJECT ${sources})
 set_target_properties(otro_core PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(otro_core PUBLIC .)

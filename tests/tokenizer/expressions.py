@@ -1,13 +1,14 @@
 """The pre-tokenizers of published models, and seeded random ones."""
 
+from otro.tiktoken_file import KIMI_PATTERN
+
 _UPPER, _LOWER = r"\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}", r"\p{Ll}\p{Lm}\p{Lo}\p{M}"
 _LEAD, _CONTRACTION = r"[^\r\n\p{L}\p{N}]?", r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 
 
-def _cased(within="", ending=""):
-    upper, lower = f"[{_UPPER}{within}]", f"[{_LOWER}{within}]"
-    return f"{_LEAD}{upper}*{lower}+{ending}|{_LEAD}{upper}+{lower}*{ending}"
+def _cased(ending=""):
+    return f"{_LEAD}[{_UPPER}]*[{_LOWER}]+{ending}|{_LEAD}[{_UPPER}]+[{_LOWER}]*{ending}"
 
 
 def _rest(digits, after_marks=r"\r\n"):
@@ -18,7 +19,7 @@ LLAMA3 = rf"{_CONTRACTION}|{_LEAD}\p{{L}}+" + _rest("{1,3}")
 PUBLISHED = {
     "gptoss": [_cased(ending=f"{_CONTRACTION}?") + _rest("{1,3}", r"\r\n/")],
     "tekken": [_cased() + _rest("", r"\r\n/")],
-    "kimi": [r"[\p{Han}]+|" + _cased(r"&&[^\p{Han}]", f"{_CONTRACTION}?") + _rest("{1,3}")],
+    "kimi": [KIMI_PATTERN],
     "qwen3.5": [
         rf"{_CONTRACTION}|{_LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}"
         rf"| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{_SPACES}"

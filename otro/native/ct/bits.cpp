@@ -63,15 +63,4 @@ Bits Bits::spread_earlier(const Bits& through) const {
   return result;
 }
 
-Bits Bits::every(u32 n, const Bits& restart) const {
-  Bits result(size());
-  u32 seen = 0;
-  for (size_t i = 0; i < size(); ++i) {
-    seen &= ~restart[i] & ~equal(seen, n);
-    result.words_[i / 64] |= u64{(*this)[i] & equal(seen, 0) & 1} << (i % 64);
-    seen -= (*this)[i];
-  }
-  return result;
-}
-
 }  // namespace otro

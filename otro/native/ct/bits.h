@@ -42,10 +42,6 @@ class Bits {
   Bits spread_later(const Bits& through) const;
   Bits spread_earlier(const Bits& through) const;
 
-  // Of these bits, the first, the (n+1)th and so on, counting afresh from each bit of `restart`.
-  // `n` is at least 1.
-  Bits every(u32 n, const Bits& restart) const;
-
  private:
   Secret<std::vector<u64>> words_;
 };
