@@ -8,7 +8,7 @@ from typing import cast
 from tokenizers.normalizers import NFC
 
 from otro.errors import UnsupportedTokenizerError
-from otro.patterns.machines import compile_splits
+from otro.pattern_machines import compile_splits
 from otro.stages import MARKER, Fold, Prefix, Stages
 from otro.tokenizer_file import AddedToken, Bpe, TokenizerFile
 from otro.unicode import unicode_tables

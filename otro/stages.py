@@ -7,9 +7,9 @@ from typing import Annotated, NoReturn
 
 from pydantic import BaseModel, Field
 
+from otro import pattern_characters, pattern_syntax
 from otro.errors import UnsupportedTokenizerError
-from otro.patterns import characters, syntax
-from otro.patterns.passes import MERGES, Split
+from otro.pattern_passes import MERGES, Split
 from otro.tokenizer_file import Part, TokenizerFile, validate
 from otro.unicode import unicode_tables
 
@@ -109,7 +109,7 @@ def _byte_level(stages: Stages, parts: list[Part], decoders: list[Part]) -> None
     stages.prefix = Prefix.IF_MISSING if prefix else Prefix.NONE
     stages.splits = [_split(part) for part in before]
     if use_regex:
-        stages.splits.append(Split(syntax.parse(BYTE_LEVEL_PATTERN)))
+        stages.splits.append(Split(pattern_syntax.parse(BYTE_LEVEL_PATTERN)))
     if [part.get("type") for part in decoders] != ["ByteLevel"]:
         _refuse("decoder", decoders)
 
@@ -118,7 +118,7 @@ def _split(part: Part) -> Split:
     match part:
         case {"type": "Digits", "individual_digits": bool(individual)}:
             bounds = unicode_tables()["numerics"]
-            digit = characters.of_ranges(zip(bounds[::2], bounds[1::2], strict=True))
+            digit = pattern_characters.of_ranges(zip(bounds[::2], bounds[1::2], strict=True))
             return Split(digit, "Isolated" if individual else "Contiguous")
         case {"type": "Split", "behavior": str(behaviour), "invert": bool(invert)} if (
             behaviour in MERGES
@@ -126,9 +126,9 @@ def _split(part: Part) -> Split:
             try:
                 match part.get("pattern"):
                     case {"Regex": str(expression)}:
-                        return Split(syntax.parse(expression), behaviour, invert)
+                        return Split(pattern_syntax.parse(expression), behaviour, invert)
                     case {"String": str(text)}:
-                        return Split(syntax.literal(text), behaviour, invert)
+                        return Split(pattern_syntax.literal(text), behaviour, invert)
             except UnsupportedTokenizerError as error:
                 _refuse(f"pre_tokenizer with {error}, in", part)
     _refuse("pre_tokenizer", part)

@@ -35,10 +35,12 @@ def test_standard_input_is_taken_byte_for_byte(folder, pair):
 
 
 def test_errors_are_one_line(folder, tmp_path):
-    result = CliRunner().invoke(app, ["--tokenizer", str(tmp_path), "a"])
+    result = CliRunner().invoke(app, ["tokenize", "--tokenizer", str(tmp_path), "a"])
     assert result.exit_code == 1
     assert result.stderr == f"error: there is no tokenizer.json in {tmp_path}\n"
-    result = CliRunner().invoke(app, ["--tokenizer", str(folder("like-gpt2"))], input=b"a\xff")
+    result = CliRunner().invoke(
+        app, ["tokenize", "--tokenizer", str(folder("like-gpt2"))], input=b"a\xff"
+    )
     assert result.stderr == "error: standard input is not UTF-8 at byte 1\n"
 
 

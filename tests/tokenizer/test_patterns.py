@@ -9,7 +9,7 @@ import pytest
 import tokenizers
 
 from otro import PoolSettings, Tokenizer, UnsupportedTokenizerError
-from otro.patterns import characters
+from otro import pattern_characters as characters
 from otro.tokenizer_file import TokenizerFile
 from tests.tokenizer import expressions, generated
 from tests.tokenizer.expressions import ALPHABET, PUBLISHED, split

@@ -1,4 +1,4 @@
-// Runs a pre-tokenizer that otro/patterns has compiled to a row of finite machines.
+// Runs a pre-tokenizer that otro/pattern_machines.py has compiled to a row of finite machines.
 //
 // Every position of the text gets a symbol for its character. Each machine then passes over all of
 // them, from one end or the other, and rewrites them. The last leaves the flags below.

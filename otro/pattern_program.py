@@ -10,8 +10,8 @@ from enum import Enum, auto
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
-from otro.patterns.characters import Characters
-from otro.patterns.syntax import Ahead, Atomic, Behind, Either, Repeat, Row, Tree, refuse
+from otro.pattern_characters import Characters
+from otro.pattern_syntax import Ahead, Atomic, Behind, Either, Repeat, Row, Tree, refuse
 
 MOST_STEPS = 512
 ACCEPTED = 0  # The step at which a match ends.

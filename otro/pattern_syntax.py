@@ -6,9 +6,9 @@ from typing import NoReturn
 
 from tokenizers import Regex
 
+from otro import pattern_characters as characters
 from otro.errors import UnsupportedTokenizerError
-from otro.patterns import characters
-from otro.patterns.characters import ANY, Characters
+from otro.pattern_characters import ANY, Characters
 
 LONGEST = 16_384
 DEEPEST = 32

@@ -1,4 +1,9 @@
-"""Makes the tables that native/encode/pattern.cpp runs."""
+"""Compiles a pre-tokenizer to the tables that native/encode/pattern.cpp runs without branching.
+
+`pattern_syntax` parses an expression, with its sets from `pattern_characters`. `pattern_program`
+turns the tree into the steps of a backtracking matcher, and `pattern_passes` does that matcher's
+work in one pass from each end of the text. Here each pass becomes a table, which is then shrunk.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -6,10 +11,10 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple, TypeVar
 
-from otro.patterns.characters import CODE_POINTS, Characters
-from otro.patterns.passes import Blank, Character, Passes, Split, Symbol
-from otro.patterns.program import Program
-from otro.patterns.syntax import refuse
+from otro.pattern_characters import CODE_POINTS, Characters
+from otro.pattern_passes import Blank, Character, Passes, Split, Symbol
+from otro.pattern_program import Program
+from otro.pattern_syntax import refuse
 
 MOST_STATES = 256  # And as many symbols, since each is a byte.
 MOST_ENTRIES = 1 << 16  # Of a table before it is made small.

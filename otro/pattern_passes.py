@@ -10,8 +10,8 @@ from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
-from otro.patterns.program import Program, Prospects
-from otro.patterns.syntax import Tree
+from otro.pattern_program import Program, Prospects
+from otro.pattern_syntax import Tree
 
 # For each behaviour, which neighbours become one piece: whether the first is a match, and the next.
 MERGES = {
