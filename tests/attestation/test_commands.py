@@ -178,7 +178,9 @@ def test_the_client_asks_for_the_same_libraries_as_the_whole():
         tomllib.loads((folder / "pyproject.toml").read_text())["project"]
         for folder in (REPOSITORY, REPOSITORY / "attestation")
     )
-    assert set(client["dependencies"]) < set(whole["dependencies"])
+    # The whole runs on Linux alone.
+    on_linux = {name for name in client["dependencies"] if "win32" not in name}
+    assert on_linux < set(whole["dependencies"])
     assert all(client[key] == whole[key] for key in ("version", "requires-python"))
 
 

@@ -19,7 +19,7 @@ from jinja2.visitor import NodeTransformer
 from markupsafe import Markup
 
 from otro_client.templates.allowance import MAX_INTEGER_BITS, accounted, printed_size, spend
-from otro_client.templates.traced import Traced, own, shadow, traced
+from otro_client.templates.traced import Safe, Traced, own, shadow, traced
 
 # One call of any of these can take time or memory out of all proportion to its arguments.
 _UNBOUNDED_FILTERS = "batch center pprint round slice striptags sum urlize wordwrap".split()  # noqa: SIM905
@@ -46,6 +46,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             "indent": _indent,
             "join": _join,
             "replace": _replace,
+            "safe": _safe,
             "tojson": _tojson,
         }
         self.filters = {
@@ -185,6 +186,11 @@ def _join(values: Iterable[Any], d: str = "", attribute: str | int | None = None
 
 def _replace(text: object, old: object, new: object, count: int | None = None) -> str:
     return traced(str(text)).replace(str(old), str(new), -1 if count is None else count)
+
+
+def _safe(value: object) -> object:
+    """Nothing is escaped on output. Jinja's own `Markup` only escapes what is added to it."""
+    return Safe(text := str(value), shadow(text))
 
 
 def _indent(text: str, width: int | str = 4, first: bool = False, blank: bool = False) -> str:

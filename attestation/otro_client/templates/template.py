@@ -1,11 +1,10 @@
 """Renders a conversation with the model's chat template, and finds its control tokens."""
 
-import json
 import re
 from dataclasses import dataclass
 from typing import Any
 
-from jinja2 import TemplateError, nodes
+from jinja2 import TemplateError, meta, nodes
 
 from otro_base.errors import OtroError
 from otro_client.conversation import Conversation
@@ -53,16 +52,23 @@ class ChatTemplate:
         except (TemplateError, RecursionError, SyntaxError) as error:
             raise UnusableTemplateError(f"The chat template does not compile: {error}") from error
         self.source = source
-        self.variables = {name.name for name in sandbox.parse(source).find_all(nodes.Name)}
-        self.options = self.variables - {*_FIXED_VARIABLES, *card.template_tokens, *sandbox.globals}
+        tree = sandbox.parse(source)
+        self.variables = {name.name for name in tree.find_all(nodes.Name)}
+        # Those that it may read before it has set them.
+        self.inputs = meta.find_undeclared_variables(tree)
+        self.reserved = {*_FIXED_VARIABLES, *card.template_tokens, *sandbox.globals}
+        self.options = self.variables - self.reserved
         self._tokens = {name: own(token) for name, token in card.template_tokens.items()}
         longest_first = sorted(filter(None, card.control_tokens), key=len, reverse=True)
         self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        self._spoiling = {ord(token[0]): "\ufffd" for token in longest_first}
 
-    def render_conversation(self, conversation: Conversation) -> Rendering:
-        """Up to where the assistant's next turn begins."""
+    def render_conversation(
+        self, conversation: Conversation, add_generation_prompt: bool = True
+    ) -> Rendering:
+        messages, tools = variables.messages(conversation), variables.tools(conversation)
         options = dict(conversation.template_options)
-        return self.render(variables.messages(conversation), variables.tools(conversation), options)
+        return self.render(messages, tools, options, add_generation_prompt)
 
     def render(
         self,
@@ -71,6 +77,20 @@ class ChatTemplate:
         options: dict[str, Any] | None = None,
         add_generation_prompt: bool = True,
     ) -> Rendering:
+        text = self._render(messages, tools, options, add_generation_prompt)
+        controls = [match.span() for match in self._control.finditer(shadow(text))]
+        own_text = shadow(text)
+        if any(own_text[match.start()] == "\0" for match in self._control.finditer(text)):
+            self._check_none_was_lost(messages, tools, options, add_generation_prompt)
+        return Rendering(str.__str__(text), controls)
+
+    def _render(
+        self,
+        messages: list[dict[str, Any]],
+        tools: list[dict[str, Any]] | None,
+        options: dict[str, Any] | None,
+        add_generation_prompt: bool,
+    ) -> str:
         values = {
             **(options or {}),
             **self._tokens,
@@ -81,22 +101,33 @@ class ChatTemplate:
         }
         try:
             with within_allowance():
-                text = self._template.render(values)
+                return self._template.render(values)
         except Exception as error:  # A template is a program, and can fail in any way.
             raise _refusal(f"refused this conversation: {error}") from error
-        controls = [match.span() for match in self._control.finditer(shadow(text))]
-        self._check_none_was_lost(text, [messages, tools, options])
-        return Rendering(str.__str__(text), controls)
 
-    def _check_none_was_lost(self, text: str, inputs: object) -> None:
-        """An operation that isn't traced turns the template's token into text. Say so."""
+    def _check_none_was_lost(self, *inputs: Any) -> None:
+        """An operation that isn't traced turns the template's token into text. Say so.
+
+        The tenant may have written the token too, or part of it. So it is rendered again without
+        any character that a token begins with, and a token that is still text is the template's.
+        """
+        messages, tools, options, add_generation_prompt = _spoiled(inputs, self._spoiling)
+        try:
+            text = self._render(messages, tools, options, add_generation_prompt)
+        except ApiError:
+            return
         own_text = shadow(text)
-        strays = {m[0] for m in self._control.finditer(text) if own_text[m.start()] == "\0"}
-        if strays:
-            from_tenant = json.dumps(inputs, ensure_ascii=False)
-            for token in strays:
-                if token[0] not in from_tenant:
-                    raise _refusal(f"builds {token} in a way that OTRO cannot trace.")
+        for match in self._control.finditer(text):
+            if own_text[match.start()] == "\0":
+                raise _refusal(f"builds {match[0]} in a way that OTRO cannot trace.")
+
+
+def _spoiled(value: Any, table: dict[int, str]) -> Any:
+    if isinstance(value, dict):
+        return {_spoiled(key, table): _spoiled(item, table) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_spoiled(item, table) for item in value]
+    return value.translate(table) if isinstance(value, str) else value
 
 
 def _refusal(reason: str) -> ApiError:

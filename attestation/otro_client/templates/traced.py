@@ -12,6 +12,8 @@ from typing import Any, Self, SupportsIndex
 
 from otro_client.templates.allowance import spend
 
+_ENTITIES = (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("'", "&#39;"), ('"', "&#34;"))
+
 
 class Traced(str):
     # The sandbox hides attributes that begin with an underscore.
@@ -82,6 +84,30 @@ class Traced(str):
             located.append(self[start : start + len(piece)])
             start += len(piece) + len(separator or "")
         return located
+
+
+class Safe(Traced):
+    """Adds as Jinja's `Markup` does, which escapes the other side for HTML."""
+
+    __slots__ = ()
+
+    def __add__(self, other: str) -> "Safe":
+        return _safely_joined(self, other) if isinstance(other, str) else NotImplemented
+
+    def __radd__(self, other: str) -> "Safe":
+        return _safely_joined(other, self) if isinstance(other, str) else NotImplemented
+
+    def __str__(self) -> Traced:  # type: ignore[override]
+        return Traced(str.__str__(self), self._shadow)
+
+
+def _safely_joined(*sides: str) -> Safe:
+    pieces = []
+    for side in sides:
+        for character, entity in () if isinstance(side, Safe) else _ENTITIES:
+            side = traced(side).replace(character, entity)
+        pieces.append(side)
+    return Safe("".join(pieces), "".join(map(shadow, pieces)))
 
 
 def own(text: str) -> Traced:
