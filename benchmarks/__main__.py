@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 NAMES = ["encoding", "patterns", "scaling", "baselines", "ttft", "sustained", "hiding"]
-NAMES += ["tenants", "attestation"]
+NAMES += ["grammars", "tenants", "attestation"]
 
 
 def main() -> None:

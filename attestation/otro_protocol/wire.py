@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -160,6 +160,8 @@ class ModelCard(_Message):
     sampling: Annotated[Sampling, features.ignoring_unknown(Sampling)]
     # Those that an envelope may rely on, with this model and the guest's engine.
     features: Annotated[tuple[str, ...], Needs(Feature.FEATURES)] = ()
+    # The model's own description of its replies, in transformers' terms.
+    response_template: Annotated[dict[str, Any] | None, Needs(Feature.FEATURES)] = None
 
 
 class Envelope(_Message):

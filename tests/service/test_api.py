@@ -83,7 +83,7 @@ def test_sampling_reaches_the_engine_with_a_seed_for_each_choice(paced):
     assert {job.sampling for job in paced.engine.jobs} == {
         wire.Sampling(seed=seed, **standard, **extra) for seed in (7, 8, 9)
     }
-    assert paced.engine.jobs[0].biases == wire.BIAS.pack(42, -5)
+    assert paced.engine.jobs[0].biases == wire.pad_biases({42: -5})
 
 
 def test_a_batch_of_prompts_as_text_or_ids(paced, reference):
@@ -187,9 +187,6 @@ CHAT_REFUSALS = [
     ({"web_search_options": {}}, "web_search_options", "unsupported_parameter"),
     ({"store": True}, "store", "unsupported_parameter"),
     ({"stream_options": {"x": 1}}, "stream_options.x", "unsupported_parameter"),
-    ({"tools": [STRICT]}, "tools", "unsupported_parameter"),
-    ({"response_format": {"type": "json_object"}}, "response_format", "opt_in_required"),
-    ({"tools": [WEATHER], "tool_choice": "required"}, "tool_choice", "opt_in_required"),
     ({"tools": [WEATHER], "tool_choice": STRICT}, "tool_choice", "invalid_value"),
     ({"messages": None}, "messages", "missing_required_parameter"),
     ({"messages": []}, "messages", "invalid_value"),

@@ -87,14 +87,13 @@ def test_vllm_applies_biases_and_penalties_to_unshifted_ids(demo, vllm):
 
 
 def test_vllm_follows_a_schema(vllm):
-    def structured(schema):
+    def structured(schema, **extra):
         response_format = {"type": "json_schema", "json_schema": {"schema": schema}}
-        extra = {"unsafe_structured_output": True}
         return ask(vllm, "Hi", max_tokens=8, response_format=response_format, extra_body=extra)
 
     assert json.loads(structured({"enum": ["up"]}).choices[0].message.content) == "up"
     with pytest.raises(openai.BadRequestError, match="cannot follow this JSON schema"):
-        structured({"type": "canary"})
+        structured({"$ref": "canary"}, unsafe_structured_output=True)
     assert "canary" not in vllm.log.read_text()
 
 

@@ -13,6 +13,8 @@ import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from otro import SecretIds
+from otro_client.grammars.answers import GrammarError
+from otro_client.grammars.errors import TooLargeError
 from otro_protocol.wire import ApiError, Sampling
 from otro_service.engines import Job
 from otro_service.engines.embedded import PREFILL_TOKENS_A_STEP, EmbeddedEngine
@@ -108,7 +110,7 @@ class Paint(pydantic.BaseModel):
 
 def test_a_json_schema_is_followed(embedded):
     answer = embedded.client.chat.completions.parse(
-        model="", messages=user("Hi"), response_format=Paint, seed=0, extra_body=OPT_IN
+        model="", messages=user("Hi"), response_format=Paint, seed=0, reasoning_effort="none"
     )
     assert isinstance(answer.choices[0].message.parsed, Paint)
 
@@ -121,7 +123,13 @@ def test_a_json_schema_is_followed(embedded):
         ({"type": "function", "function": {"name": "Paint"}}, True),
     ],
 )
-def test_a_forced_tool_is_called(embedded, choice, parallel):
+@pytest.mark.parametrize("is_safe", [True, False])
+def test_a_forced_tool_is_called(embedded, choice, parallel, is_safe, monkeypatch):
+    def refuse(*_):
+        raise GrammarError(TooLargeError("is too large"), "a tool", "tools")
+
+    if extra := {} if is_safe else OPT_IN:
+        monkeypatch.setattr("otro_client.requests.composer.grammar_table", refuse)
     tools = [openai.pydantic_function_tool(Colour), openai.pydantic_function_tool(Paint)]
     (answer,) = embedded.client.chat.completions.create(
         model="",
@@ -130,7 +138,8 @@ def test_a_forced_tool_is_called(embedded, choice, parallel):
         tool_choice=choice,
         parallel_tool_calls=parallel,
         seed=0,
-        extra_body=OPT_IN,
+        reasoning_effort="none",
+        extra_body=extra,
     ).choices
     assert answer.finish_reason == "tool_calls"
     for call in answer.message.tool_calls:
@@ -138,8 +147,19 @@ def test_a_forced_tool_is_called(embedded, choice, parallel):
         allowed[call.function.name].model_validate(json.loads(call.function.arguments))
 
 
+def test_the_unsafe_grammar_takes_what_an_automaton_cannot_and_only_when_asked(embedded):
+    schema = {"type": "array", "items": {"const": 1}, "maxItems": 1, "minItems": 1}
+    for _ in range(40):
+        schema = {"type": "array", "items": schema, "maxItems": 1, "minItems": 1}
+    asked = {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
+    with pytest.raises(openai.BadRequestError, match=r"nested more than.*unsafe_structured_output"):
+        complete(embedded, extra_body=asked)
+    (choice,) = complete(embedded, extra_body=OPT_IN | asked, max_tokens=40, seed=0).choices
+    assert ("[" * 41 + "1" + "]" * 41).startswith("".join(choice.text.split()) or "?")
+
+
 def test_a_bad_schema_is_refused_without_being_quoted(embedded):
-    response_format = {"type": "json_schema", "json_schema": {"schema": {"type": "canary"}}}
+    response_format = {"type": "json_schema", "json_schema": {"schema": {"$ref": "canary"}}}
     with pytest.raises(openai.BadRequestError, match="cannot follow this JSON schema") as refusal:
         complete(embedded, extra_body=OPT_IN | {"response_format": response_format})
     assert "canary" not in str(refusal.value)

@@ -1,22 +1,33 @@
-"""Splits a reply into reasoning, content and tool calls while it streams."""
+"""What every parser of replies takes and gives: reasoning, content and calls, as they stream."""
 
 import json
 import secrets
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
-THINK, THINK_END = "<think>", "</think>"
-TOOL_CALL, TOOL_CALL_END = "<tool_call>", "</tool_call>"
+from otro_client.conversation import Tool
+from otro_client.replies.controls import Controls
+from otro_client.replies.formats import CallFormat, ReasoningFormat
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class ReplyFormat:
-    can_think: bool = False
+    """What one reply may consist of. The formats' markers are translated by `controls`."""
+
+    controls: Controls
+    reasoning: ReasoningFormat | None = None
+    # Whether the prompt has opened the reasoning, or closed it.
     starts_thinking: bool = False
-    tools: frozenset[str] = frozenset()
-    tagged_calls: bool = False  # Otherwise, a reply that calls tools is nothing but JSON.
+    has_thought: bool = False
+    # Whether the prompt ends within the assistant's text.
+    continues: bool = False
+    calls: CallFormat | None = None
+    tools: tuple[Tool, ...] = ()
     parallel_calls: bool = True
+    earlier_calls: int = 0
+    # Content that is JSON may quote a marker, so no call follows it.
+    is_json: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,128 +47,34 @@ class Delta:
     calls: list[MadeCall] = field(default_factory=list)
 
 
-class ReplyParser:
-    """Gives the same result however the text is cut. What only looks like a call stays content.
-
-    Each state is a method that consumes what it can of `_pending`, and returns whether it moved to
-    another state. White space next to a tag is layout and is dropped.
-    """
+class ReplyParser(ABC):
+    """Gives the same result however the text is cut."""
 
     def __init__(self, reply_format: ReplyFormat) -> None:
+        # How many there have been.
         self.calls = 0
         self._format = reply_format
-        self._pending = ""
-        self._call: list[str] = []
-        self._after_tag = reply_format.starts_thinking
-        self._may_think = reply_format.can_think
-        self._ended = False
         self._delta = Delta()
-        self._state: Callable[[], bool] = self._thinking if self._after_tag else self._opening
 
     def feed(self, text: str, last: bool = False) -> Delta:
-        self._pending += text
-        self._ended = last
         self._delta = Delta()
-        while True:
-            if self._after_tag:
-                self._pending = self._pending.lstrip()
-                self._after_tag = not self._pending
-            if not self._state():
-                return self._delta
+        self._read(text, last)
+        return self._delta
 
-    def _opening(self) -> bool:
-        start = self._pending.lstrip()
-        bare_calls = self._format.tools and not self._format.tagged_calls
-        if self._may_think and start.startswith(THINK):
-            self._pending, self._after_tag = start.removeprefix(THINK), True
-            self._state = self._thinking
-        elif not self._ended and (
-            THINK.startswith(start) if self._may_think else bare_calls and not start
-        ):
-            return False
-        elif bare_calls and start.startswith(("{", "[")):
-            self._state = self._bare_calls
-        else:
-            self._state = self._content
-        return True
+    @abstractmethod
+    def _read(self, text: str, last: bool) -> None:
+        """Adds to `_delta`."""
 
-    def _thinking(self) -> bool:
-        text, found = self._take_until(THINK_END)
-        self._delta.reasoning += text.rstrip() if found else text
-        if found:
-            self._state, self._after_tag, self._may_think = self._opening, True, False
-        return found
-
-    def _content(self) -> bool:
-        if not (self._format.tools and self._format.tagged_calls):
-            self._delta.content += self._pending
-            self._pending = ""
-            return False
-        text, found = self._take_until(TOOL_CALL)
-        kept = text.rstrip() if found else text
-        self._delta.content += kept
-        if found:
-            self._state, self._call = self._tagged_call, [text[len(kept) :], TOOL_CALL]
-        return found
-
-    def _tagged_call(self) -> bool:
-        text, found = self._take_until(TOOL_CALL_END)
-        self._call.append(text)
-        if found or self._ended:
-            self._after_tag = self._emit_calls("".join(self._call[2:]))
-            if not self._after_tag:
-                self._delta.content += "".join(self._call) + TOOL_CALL_END * found
-            self._state = self._content
-        return found
-
-    def _bare_calls(self) -> bool:
-        self._call.append(self._pending)
-        self._pending = ""
-        if self._ended and not self._emit_calls(text := "".join(self._call)):
-            self._delta.content += text
-        return False
-
-    def _take_until(self, tag: str) -> tuple[str, bool]:
-        """Holds back what may yet become the tag, and the white space before that."""
-        text, found, self._pending = self._pending.partition(tag)
-        if not found and not self._ended:
-            begun = next(n for n in reversed(range(len(tag))) if text.endswith(tag[:n]))
-            safe = len(text[: len(text) - begun].rstrip())
-            text, self._pending = text[:safe], text[safe:]
-        return text, bool(found)
-
-    def _emit_calls(self, text: str) -> bool:
-        values = _json_values(text)
-        functions = [function for value in values if (function := self._function(value))]
-        if not functions or len(functions) < len(values):
-            return False
-        for function in functions:
-            if self._format.parallel_calls or not self.calls:
-                call_id = f"call_{secrets.token_hex(12)}"
-                self._delta.calls.append(MadeCall(self.calls, call_id, **function))
-                self.calls += 1
-        return True
-
-    def _function(self, call: Any) -> dict[str, str] | None:
-        if not isinstance(call, dict) or not isinstance(name := call.get("name"), str):
-            return None
-        arguments = call.get("arguments", call.get("parameters", {}))
-        if name not in self._format.tools or not isinstance(arguments, dict):
-            return None
+    def _add_call(self, name: str, arguments: dict[str, Any]) -> None:
+        if self.calls and not self._format.parallel_calls:
+            return
+        # A template may insist on its own form of id when the call comes back as history.
+        call_id = {
+            "random": f"call_{secrets.token_hex(12)}",
+            "nine": secrets.token_hex(5)[:9],
+            "numbered": f"functions.{name}:{self._format.earlier_calls + self.calls}",
+        }[self._format.calls.ids if self._format.calls else "random"]
         # A lone surrogate goes back to being the escape that it was in the model's JSON.
         text = json.dumps(arguments, ensure_ascii=False).encode(errors="backslashreplace").decode()
-        return {"name": name, "arguments": text}
-
-
-def _json_values(text: str) -> list[Any]:
-    """The items of a JSON list, or values that follow each other. Nothing if there is more."""
-    values: list[Any] = []
-    rest = text.strip()
-    while rest:
-        try:
-            value, end = json.JSONDecoder().raw_decode(rest)
-        except (ValueError, RecursionError):
-            return []
-        values += value if isinstance(value, list) else [value]
-        rest = rest[end:].lstrip("; \t\r\n")
-    return values
+        self._delta.calls.append(MadeCall(self.calls, call_id, name, text))
+        self.calls += 1

@@ -2,56 +2,159 @@
 
 import hashlib
 import json
+import logging
+import re
 import struct
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
+from otro_client.replies.controls import MARK
 from otro_client.requests.generation import Defaults, Generation
+from otro_client.requests.lengths import HiddenLengths
 from otro_client.templates.template import Rendering
 from otro_protocol import wire
+from otro_protocol.features import Feature
 from otro_protocol.wire import ApiError, ModelCard
 
 Prompt = Rendering | str | list[int]
 
+log = logging.getLogger("otro")
 
-def pad_request(
-    prompt: Prompt,
-    generation: Generation,
-    card: ModelCard,
-    defaults: Defaults,
-    unsafe_schema: Mapping[str, Any] | None = None,
-) -> wire.Request:
-    kind, data = _prompt_bytes(prompt)
-    padded = wire.pad(data)
-    control = prompt.bitmap(len(padded)) if isinstance(prompt, Rendering) else b""
 
-    stops = [stop.encode() for stop in generation.stop]
-    stop_size: Literal[32, 256] = 32 if all(len(stop) <= 32 for stop in stops) else 256
-    biases = [wire.BIAS.pack(id_, bias) for id_, bias in generation.logit_bias.items()]
-    schema = b"" if unsafe_schema is None else wire.pad(json.dumps(unsafe_schema).encode())
-    if len(schema) > wire.MAX_SCHEMA_BYTES:
-        raise ApiError(f"The JSON schema is larger than {wire.MAX_SCHEMA_BYTES:,} bytes.")
-    cache_key = generation.cache_key
-    lengths = generation.hide_lengths or defaults.hide_lengths
+@dataclass(frozen=True, repr=False)
+class Constraint:
+    """A padded table, or a schema for the engine's own grammar, or neither."""
 
-    envelope = wire.Envelope(
-        prompt_kind=kind,
-        prompt_size=len(padded),
-        prompt_ids=len(data) // 4 if kind == "ids" else 0,
-        stops=len(stops),
-        stop_size=stop_size,
-        biases=len(biases),
-        unsafe_schema_size=len(schema),
-        n=generation.n,
-        max_tokens=generation.max_tokens,
-        top_logprobs=generation.top_logprobs,
-        cache_key=hashlib.sha256(cache_key.encode()).hexdigest() if cache_key else None,
-        overlap=defaults.overlap,
-        sampling=card.sampling.model_copy(update=generation.sampling),
-        answer_buckets=lengths.answer_buckets if lengths else None,
+    table: bytes = b""
+    unsafe_schema: Mapping[str, Any] | None = None
+
+
+class Padding:
+    def __init__(self, card: ModelCard, defaults: Defaults, control_names: re.Pattern[str]) -> None:
+        self._card, self._defaults, self._control_names = card, defaults, control_names
+
+    def request(
+        self, prompt: Prompt, generation: Generation, constraint: Constraint, reads_controls: bool
+    ) -> wire.Request:
+        lengths = self._lengths(generation, constraint)
+        hides_prompt = bool(lengths and lengths.prompt_buckets)
+        kind, data = _prompt_bytes(prompt)
+        padded = (
+            data.ljust(lengths.prompt_size(len(data)), wire.PADDING) if lengths else wire.pad(data)
+        )
+        control = prompt.bitmap(len(padded)) if isinstance(prompt, Rendering) else b""
+
+        stops_at_controls = any(map(self._control_names.search, generation.stop))
+        wants_marks = reads_controls or stops_at_controls or bool(constraint.table)
+        marks = wants_marks and Feature.CONTROL_MARKS in self._card.features
+        stops = self._stops(generation.stop, marks)
+        stop_size: Literal[32, 256] = 32 if all(len(stop) <= 32 for stop in stops) else 256
+        biases, hides_biases = self._biases(generation.logit_bias)
+        schema = _unsafe_schema(constraint)
+        # The cache would show how long a prompt is, and it is only a hint.
+        cache_key = None if hides_prompt else generation.cache_key
+        sampling = self._card.sampling.model_copy(update=generation.sampling)
+        if constraint.table and sampling.ignore_eos:
+            raise ApiError("Structured output needs the end token.", param="ignore_eos")
+
+        envelope = wire.Envelope(
+            prompt_kind=kind,
+            prompt_size=len(padded),
+            prompt_ids=len(data) // 4 if kind == "ids" and not hides_prompt else 0,
+            stops=len(stops),
+            stop_size=stop_size,
+            biases=len(biases) // wire.BIAS.size,
+            unsafe_schema_size=len(schema),
+            n=generation.n,
+            max_tokens=generation.max_tokens,
+            top_logprobs=generation.top_logprobs,
+            cache_key=hashlib.sha256(cache_key.encode()).hexdigest() if cache_key else None,
+            overlap=self._defaults.overlap and not hides_prompt,
+            sampling=sampling,
+            grammar_size=len(constraint.table),
+            mark_controls=marks,
+            hide_biases=hides_biases,
+            answer_buckets=lengths.answer_buckets if lengths else None,
+            prompt_buckets=lengths.prompt_buckets if lengths else None,
+        )
+        padded_stops = tuple(stop.ljust(stop_size, wire.PADDING) for stop in stops)
+        return wire.Request(
+            envelope, padded, control, biases, schema, padded_stops, constraint.table
+        )
+
+    def _lengths(self, generation: Generation, constraint: Constraint) -> HiddenLengths | None:
+        def refusal(message: str) -> ApiError:
+            return ApiError(message, param="hide_lengths")
+
+        if generation.hide_lengths is False and self._defaults.hide_lengths:
+            raise refusal("This gateway hides lengths for all requests, and one cannot opt out.")
+        if not (lengths := generation.hide_lengths or self._defaults.hide_lengths):
+            return None
+        if constraint.unsafe_schema is not None:
+            raise refusal("This schema needs the unsafe grammar, which shows the host the answer.")
+        if lengths.answer == "fixed" and generation.max_tokens is None:
+            raise refusal("An answer of a fixed length needs a limit on its tokens.")
+        offered = self._card.features
+        if Feature.HIDDEN_ANSWER_LENGTH not in offered:
+            raise lacking("hide lengths", "hide_lengths")
+        if lengths.prompt_buckets and Feature.HIDDEN_PROMPT_LENGTH not in offered:
+            raise ApiError(
+                "No prompt was sent. With this model the guest can hide only the answer's length. "
+                'To accept that, set "hide_lengths" to {"prompt": "exact"}.',
+                status=501,
+                code="unsupported_by_guest",
+                param="hide_lengths",
+            )
+        return lengths
+
+    def _stops(self, stops: tuple[str, ...], marks: bool) -> list[bytes]:
+        """A name at the start of one matches the control token too. Elsewhere it needs its mark."""
+
+        def marked(stop: str) -> str:
+            return self._control_names.sub(lambda name: MARK + name[0], stop).removeprefix(MARK)
+
+        spelled = [*stops, *(marked(stop) for stop in stops if marks and marked(stop) != stop)]
+        encoded = [stop.encode(errors="surrogateescape") for stop in spelled]
+        if len(encoded) > wire.MAX_STOPS or any(len(s) > wire.MAX_STOP_BYTES for s in encoded):
+            message = (
+                "The stop strings are too many or too long: one with a control token inside it "
+                "counts twice, and a byte more for each such token."
+            )
+            raise ApiError(message, param="stop")
+        return encoded
+
+    def _biases(self, biases: Mapping[int, float]) -> tuple[bytes, bool]:
+        if biases and Feature.HIDDEN_BIASES in self._card.features:
+            return wire.pad_biases(biases), True
+        if biases:
+            _warn_of_biases()
+        return b"".join(wire.BIAS.pack(*bias) for bias in biases.items()), False
+
+
+def lacking(ability: str, param: str) -> ApiError:
+    message = (
+        f"No prompt was sent. The guest's release cannot {ability}. Ask the operator to upgrade."
     )
-    padded_stops = tuple(stop.ljust(stop_size, wire.PADDING) for stop in stops)
-    return wire.Request(envelope, padded, control, b"".join(biases), schema, padded_stops)
+    return ApiError(message, status=501, code="unsupported_by_guest", param=param)
+
+
+@cache
+def _warn_of_biases() -> None:
+    """That is among the public values of such a release, which the tenant has approved."""
+    log.warning("This guest's release shows the host the ids of logit_bias.")
+
+
+def _unsafe_schema(constraint: Constraint) -> bytes:
+    if constraint.unsafe_schema is None:
+        return b""
+    if (
+        len(schema := wire.pad(json.dumps(constraint.unsafe_schema).encode()))
+        > wire.MAX_SCHEMA_BYTES
+    ):
+        raise ApiError(f"The JSON schema is larger than {wire.MAX_SCHEMA_BYTES:,} bytes.")
+    return schema
 
 
 def _prompt_bytes(prompt: Prompt) -> tuple[Literal["chat", "text", "ids"], bytes]:

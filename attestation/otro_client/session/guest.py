@@ -2,8 +2,8 @@
 
 import struct
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import aclosing, contextmanager
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import httpx
@@ -11,7 +11,8 @@ from pydantic import ValidationError
 
 from otro_base.errors import AttestationError, RefusedError, UnavailableError
 from otro_base.schema import describe
-from otro_protocol import wire
+from otro_client.session.edges import read_to_an_edge
+from otro_protocol import features, wire
 from otro_protocol.wire import AnswerHead, ApiError, Frame, FrameKind
 
 # The extension of an httpx request that holds a `Prepare`, for a transport with several replicas.
@@ -65,11 +66,32 @@ class GuestClient:
         self, request: wire.Request, prompt: int = 0, prepare: Prepare | None = None
     ) -> AsyncGenerator[Event]:
         """`prepare` gives the same request for the model of whichever replica is reached."""
+        frames = self._frames(request, prepare)
+        if buckets := request.envelope.answer_buckets:
+            frames = read_to_an_edge(frames, buckets, request.envelope.n)
+        unfinished, ends = request.envelope.n, []
+        async with aclosing(frames):
+            async for head, frame in frames:
+                if frame.kind == FrameKind.PADDING:
+                    continue
+                event = _open(frame, head, prompt)
+                unfinished -= event.finish is not None
+                if buckets and event.finish:
+                    # A caller that learnt of the end now would show it, by its next request.
+                    ends.append(replace(event, text=""))
+                    event = replace(event, finish=None)
+                yield event
+        if unfinished:
+            raise ApiError("The guest's answer broke off.", status=502, code="guest_failed")
+        for event in ends:
+            yield event
 
+    async def _frames(
+        self, request: wire.Request, prepare: Prepare | None
+    ) -> AsyncGenerator[tuple[AnswerHead, Frame]]:
         async def unchanged(_: wire.ModelCard) -> wire.Request:
             return request
 
-        unfinished = request.envelope.n
         head, pending = None, bytearray()
         headers = {"content-type": wire.MEDIA_TYPE}
         with _reaching_guest():
@@ -88,18 +110,12 @@ class GuestClient:
                         del pending[:size]
                         if head is None:
                             head = AnswerHead.unpack(data)
-                            continue
-                        if (frame := head.unpack_frame(data)).kind == FrameKind.HEARTBEAT:
-                            continue
-                        event = _open(frame, head, prompt)
-                        unfinished -= event.finish is not None
-                        yield event
-        if unfinished:
-            raise ApiError("The guest's answer broke off.", status=502, code="guest_failed")
+                        elif (frame := head.unpack_frame(data)).kind != FrameKind.HEARTBEAT:
+                            yield head, frame
 
     async def _get(self, route: str) -> httpx.Response:
         with _reaching_guest():
-            response = await self._client.get(route)
+            response = await self._client.get(route, headers=features.announcement())
         await _check_status(response)
         return response
 
@@ -153,6 +169,8 @@ def _open(frame: Frame, head: AnswerHead, prompt: int) -> Event:
             start = rank * head.token_size + 1
             spelling = frame.spellings[start : start + frame.spellings[start - 1]]
             candidates.append(Candidate(spelling, max(_IMPOSSIBLE, logprob)))
-    text, finish = wire.unpad(frame.text), _FINISH.get(frame.kind)
+    # The mark of a control token becomes a surrogate, which a reply's parser looks for.
+    text = frame.text.rstrip(wire.PADDING).decode(errors="surrogateescape")
+    finish = _FINISH.get(frame.kind)
     counts = head.prompt_tokens, frame.cached_tokens
     return Event(prompt, frame.choice, text, candidates, finish, *counts, is_token=not finish)
