@@ -100,7 +100,7 @@ class Settings(Document):
     """The same for every host. Paths are relative to the working directory."""
 
     url: TenantUrl
-    model_name: Annotated[Name, _expected("a name without spaces, such as Qwen3-8B")]
+    model_name: Annotated[Name, _expected("a name without spaces, in ASCII, such as Qwen3-8B")]
     model_volume: Path = Path("dist/model.img")
     context_length: Annotated[StrictInt, Field(ge=2, lt=2**31)] | None = None
     tokenizer: TokenizerBudget | None = TokenizerBudget()

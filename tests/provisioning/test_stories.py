@@ -6,7 +6,7 @@ import pytest
 
 from otro_base import files
 from otro_protocol.editions import Edition
-from otro_provisioning import ledger
+from otro_provisioning import ledger, rollout
 from otro_provisioning.host import main, store
 from otro_provisioning.host.machines import Machines
 from otro_provisioning.host.messages import Reply
@@ -41,11 +41,12 @@ WITHOUT = {
     "a history": (
         (Edition, "includes", lambda a, b: a.serial > b.serial or a.digest == b.digest),
         "a revoked key is admitted",
-        0,
+        4,
     ),
-    "a lock on edits": ((files, "locked", lambda *_, **__: nullcontext()), "lost a change", 0),
+    "a lock on edits": ((files, "locked", lambda *_, **__: nullcontext()), "lost a change", 1),
     "a lock on the hosts": ((main, "_claim", lambda _, holder: holder), "two deployments", 0),
-    "doubt of a silent guest": ((Reply, "may_serve", ()), "without a drain", 0),
+    "a check after applying": ((Reply, "may_serve", ()), "a revoked key is admitted", 0),
+    "doubt of a silent guest": ((rollout, "_NO_ANSWER", ()), "without a drain", 0),
     "a look at the others": ((Rollout, "_await_others", lambda *_: None), "a second replica", 0),
     "a new ledger": ((Machines, "_use_ledger", lambda _, use: use()), "not being counted", 0),
     "a check of the store": ((store, "is_intact", lambda p, _: p.exists()), "does not recover", 0),
