@@ -41,7 +41,7 @@ def test_the_official_suite():
                     value = json.loads(text)
                     assert validator.is_valid(value) or is_valid(schema, text), (schema, text)
     print(f"{accepted} schemas accepted and {refused} refused; {spelled} of {valid} values spelled")
-    assert accepted >= 170
+    assert accepted == 185
     assert spelled >= 0.8 * valid
 
 
@@ -218,6 +218,7 @@ def nested(levels):
     return {"type": "array", "items": nested(levels - 1)} if levels else {"type": "null"}
 
 
+COSTLY = {"type": "string", "pattern": "^(a|b)*a(a|b){11}$", "maxLength": 12}
 NOTES = "#/properties/notes/items"
 BOMB = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)} | {"d40": {}}
 
@@ -229,6 +230,7 @@ BOMB = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(4
         (inside({"type": "string", "maxLength": 10**9}), "schema_too_large", NOTES),
         (inside({"pattern": "^(a|b)*a(a|b){40}$"}), "schema_too_large", NOTES),
         (inside({"pattern": "((a{999}){999}){999}"}), "schema_too_large", NOTES),
+        ({"anyOf": [COSTLY] * 500}, "schema_too_large", "too long to compile"),
         (nested(40), "schema_too_large", "/items/items"),
         ({"$ref": "#/$defs/d0", "$defs": BOMB}, "schema_too_large", "#/$defs/d"),
         (inside({"uniqueItems": True}), "unsupported_schema", f"{NOTES} of the schema"),

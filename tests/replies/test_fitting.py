@@ -1,16 +1,18 @@
 """Conversations that coding agents send, on templates that would refuse them as they are."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
-from otro_client.conversation import Call, Conversation, Turn
+from otro_client.conversation import Call, Conversation, Tool, Turn
 from otro_client.requests.composer import Composer
 from otro_client.templates import variables
 from otro_client.templates.template import ChatTemplate
 from otro_protocol.wire import ApiError
 from tests.gateway.conversations import render_jinja_template
 from tests.replies.replying import LIST, MARKER, NOTE, QUESTION, card_of, real_template
+from tests.replies.test_templates import REFUSED, real_cards
 
 CALLS = tuple(Call(f"call_{n}_long_id", "save_note", {"text": f"Note {n}"}) for n in (1, 2))
 AGENT = (
@@ -100,3 +102,16 @@ def test_a_lost_control_token_is_noticed_whatever_the_tenant_says(said):
         render("{{ '[args]' | upper }}")
     assert render("{{ '[ARGS]' + 'a' | safe + '<' }}").controls == [(0, 6)]
     assert render("{{ '[ARGS]' + '<' | safe + '<' }}").text == "[ARGS]<&lt;" + said
+
+
+def test_every_template_that_takes_tools_takes_its_models_reply_back():
+    bare = (Tool("save_note"), Tool("undo", parameters={"type": "object"}))
+    turns = (QUESTION, replace(AGENT[4], text="On it.", reasoning="Hm."), *AGENT[5:7])
+    refusing = set()
+    for name, card in real_cards():
+        try:
+            assert "Saved 1" in Composer(card).render(Conversation(turns, bare)).text, name
+        except ApiError:
+            refusing.add(name)
+    # These two change a list, which transformers' sandbox forbids as well.
+    assert refusing - REFUSED == {"Kimi-K2-Instruct", "Kimi-K2-Thinking"}

@@ -8,6 +8,7 @@ from typing import Any
 
 from otro_client.conversation import Tool
 from otro_client.grammars.calls import call, spelled
+from otro_client.grammars.effort import bounded
 from otro_client.grammars.errors import BeyondAutomataError, SchemaError, TooLargeError
 from otro_client.grammars.languages import (
     ANY_BYTES,
@@ -60,7 +61,8 @@ def grammar_table(reply: ReplyFormat, schema: Mapping[str, Any] | None, must_cal
     """Raises GrammarError."""
     schemas = json.dumps([schema, [(t.name, t.parameters, t.strict) for t in reply.tools]])
     key = replace(reply, tools=(), earlier_calls=0), schemas, must_call
-    return _compiled(Grammar(key, reply, schema, must_call))
+    with bounded():
+        return _compiled(Grammar(key, reply, schema, must_call))
 
 
 @lru_cache(maxsize=64)
@@ -70,7 +72,8 @@ def _compiled(grammar: Grammar) -> bytes:
         if not drafts[-1].was_cut:
             break
         try:
-            deeper = _Draft(grammar, depth)
+            with bounded():
+                deeper = _Draft(grammar, depth)
         except GrammarError:
             break
         if deeper.language.size > drafts[0].language.size + _STATES_FOR_DEPTH:
@@ -93,6 +96,8 @@ class _Draft:
         self._schemas: list[tuple[int, str, str, Values]] = []
         reasoning = self._reply.reasoning
         before, after = map(self._spelled, reasoning.answer if reasoning else ("", ""))
+        # These first, so that work which runs out does so in a schema, and can be blamed on it.
+        thought, prose = self._reasoning(), sequence(before, self._prose(), after)
         body = calls = self._calls(grammar.must_call)
         if grammar.schema is not None and not grammar.must_call:
             value = self._compile(
@@ -103,13 +108,12 @@ class _Draft:
             )
             body = choice(calls, sequence(before, value, after))
         elif not grammar.must_call:
-            prose = sequence(before, self._prose(), after)
             # Where an answer has a marker of its own, it is the last thing in a reply.
             may_follow = self._triggers and not (reasoning and reasoning.answer[0])
             body = (
                 sequence(optional(prose), optional(calls)) if may_follow else choice(prose, calls)
             )
-        self.language = sequence(self._reasoning(), body)
+        self.language = sequence(thought, body)
 
     @property
     def was_cut(self) -> bool:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
+from otro_client.grammars.effort import spend
 from otro_client.grammars.errors import TooLargeError
 from otro_client.grammars.languages import (
     NOTHING,
@@ -21,8 +22,6 @@ from otro_protocol import automaton
 
 # No table holds more states of even a modest width.
 MAX_STATES = 40_000
-# Alternatives that begin alike are followed together, and each counts in every such state.
-_MAX_VISITS = 2_000_000
 _ALL = (1 << automaton.SYMBOLS) - 1
 
 State = TypeVar("State", bound=Hashable)
@@ -34,6 +33,7 @@ def determinised(language: Language) -> Language:
         return language
     if language.size > 4 * MAX_STATES:
         raise _too_large()
+    spend(language.size)
     graph = _Graph()
     end = graph.state()
     start = graph.closure([graph.add(language, end)])
@@ -104,7 +104,6 @@ class _Graph:
         self._edges: list[Row] = []
         self._skips: list[list[int]] = []
         self._closures: dict[frozenset[int], frozenset[int]] = {}
-        self._visits = 0
 
     def state(self, edges: Row = (), skips: Iterable[int] = ()) -> int:
         self._edges.append(edges)
@@ -164,13 +163,13 @@ class _Graph:
                     if state not in reached:
                         reached.add(state)
                         pending.append(state)
-            self._visit(len(reached))
+            spend(len(reached))
             kept = (state for state in reached if self._edges[state] or not self._skips[state])
             self._closures[key] = frozenset(kept)
         return self._closures[key]
 
     def step(self, states: frozenset[int]) -> Iterable[tuple[Symbols, frozenset[int]]]:
-        self._visit(len(states))
+        spend(len(states))
         by_symbols = defaultdict(list)
         for state in states:
             for symbols, target in self._edges[state]:
@@ -179,7 +178,7 @@ class _Graph:
         covered = 0
         for symbols, targets in by_symbols.items():
             if symbols & covered:
-                self._visit(len(parts))
+                spend(len(parts))
                 split = ((on & ~symbols, to) for on, to in parts)
                 shared = ((on & symbols, to + targets) for on, to in parts if on & symbols)
                 parts = [part for part in (*split, *shared) if part[0]]
@@ -187,11 +186,6 @@ class _Graph:
                 parts.append((symbols & ~covered, targets))
             covered |= symbols
         return [(symbols, self.closure(targets)) for symbols, targets in parts]
-
-    def _visit(self, count: int) -> None:
-        self._visits += count
-        if self._visits > _MAX_VISITS:
-            raise _too_large()
 
 
 def _product(one: Language, other: Language, is_in_other: bool) -> Language:
@@ -227,6 +221,7 @@ def _explore(
                 order.append(target)
             by_target[number] |= symbols
         rows.append(tuple((symbols, target) for target, symbols in by_target.items()))
+        spend(len(by_target))
         if len(order) > MAX_STATES:
             raise _too_large()
     accepting = frozenset(number for state, number in numbers.items() if accepts(state))

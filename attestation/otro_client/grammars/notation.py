@@ -12,6 +12,7 @@ from otro_client.grammars.languages import (
     EMPTY,
     Language,
     Literal,
+    Machine,
     choice,
     literal,
     optional,
@@ -89,7 +90,8 @@ def _separated(items: Iterable[Language]) -> list[Language]:
 
 @lru_cache(maxsize=512)
 def _escaped(regex_class: str) -> Language:
-    has = [c for c in _ESCAPES if terminal(rf"[{regex_class}&&\x{{{ord(c):x}}}]").size]
+    plain = terminal(regex_class)
+    has = [c for c in _ESCAPES if isinstance(plain, Machine) and plain.accepts(c.encode())]
     escapes = "".join(rf"|\\\x{{{ord(_ESCAPES[c]):x}}}" for c in has)
     return terminal(rf"""[{regex_class}&&[^"\\\x00-\x1f]]{escapes}""")
 

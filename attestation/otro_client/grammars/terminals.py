@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from outlines_core import Index, Vocabulary  # type: ignore[import-untyped]
 
+from otro_client.grammars.effort import spend
 from otro_client.grammars.languages import Language, Machine
 from otro_client.grammars.machines import trimmed
 
@@ -22,6 +23,7 @@ def terminal(regex: str) -> Language:
     # expression that matches nothing. So it gets "x", and each match between "x" and a NUL.
     index = Index(rf"x(?:(?:{regex})\x00)?\z", _BYTES)
     transitions = index.get_transitions()
+    spend(40 * len(transitions))
     start = transitions[index.get_initial_state()][ord("x")]
     numbers = {state: number for number, state in enumerate(dict.fromkeys([start, *transitions]))}
     rows = []

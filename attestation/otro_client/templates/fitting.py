@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import accumulate, groupby
 
-from otro_client.conversation import Conversation, Turn
+from otro_client.conversation import Conversation, Tool, Turn
 from otro_client.templates.template import ChatTemplate, Rendering
 from otro_protocol.wire import ApiError
 
@@ -42,6 +42,8 @@ def _fittings(conversation: Conversation) -> Iterator[Conversation]:
         _with_alternating_roles,
         _with_short_ids,
         _with_one_call_a_turn,
+        _with_complete_tools,
+        _with_no_reasoning_beside_text,
         _with_arguments_as_text,
     ]
     together = accumulate(changes, lambda so_far, change: change(so_far), initial=conversation)
@@ -122,6 +124,25 @@ def _with_one_call_a_turn(conversation: Conversation) -> Conversation:
     fitted = replace(conversation, turns=(*turns, *waiting.values()))
     counts = (sum(len(turn.calls) for turn in each.turns) for each in (conversation, fitted))
     return fitted if len({*counts}) == 1 else conversation
+
+
+def _with_complete_tools(conversation: Conversation) -> Conversation:
+    def complete(tool: Tool) -> Tool:
+        parameters = {"type": "object", "properties": {}, **(tool.parameters or {})}
+        return replace(tool, description=tool.description or "", parameters=parameters)
+
+    return replace(conversation, tools=tuple(map(complete, conversation.tools)))
+
+
+def _with_no_reasoning_beside_text(conversation: Conversation) -> Conversation:
+    """gpt-oss's template has one place for both, before a call."""
+
+    def joined(turn: Turn) -> Turn:
+        if not (turn.calls and turn.text and turn.reasoning):
+            return turn
+        return replace(turn, text="", reasoning=f"{turn.reasoning}\n\n{turn.text}")
+
+    return replace(conversation, turns=tuple(map(joined, conversation.turns)))
 
 
 def _with_arguments_as_text(conversation: Conversation) -> Conversation:

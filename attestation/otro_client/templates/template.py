@@ -61,7 +61,8 @@ class ChatTemplate:
         self._tokens = {name: own(token) for name, token in card.template_tokens.items()}
         longest_first = sorted(filter(None, card.control_tokens), key=len, reverse=True)
         self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
-        self._spoiling = {ord(token[0]): "\ufffd" for token in longest_first}
+        signs = (next((c for c in token if not c.isalnum()), token[0]) for token in longest_first)
+        self._spoiling = {ord(sign): "\ufffd" for sign in signs}
 
     def render_conversation(
         self, conversation: Conversation, add_generation_prompt: bool = True
@@ -109,12 +110,12 @@ class ChatTemplate:
         """An operation that isn't traced turns the template's token into text. Say so.
 
         The tenant may have written the token too, or part of it. So it is rendered again without
-        any character that a token begins with, and a token that is still text is the template's.
+        the sign that each token begins with, and a token that is still text is the template's.
         """
         messages, tools, options, add_generation_prompt = _spoiled(inputs, self._spoiling)
         try:
             text = self._render(messages, tools, options, add_generation_prompt)
-        except ApiError:
+        except (ApiError, KeyError):
             return
         own_text = shadow(text)
         for match in self._control.finditer(text):
