@@ -15,7 +15,8 @@ from otro.secret import PaddedIds, SecretIds, SecretText
 from otro.spec import describe
 from otro.stages import recognise
 from otro.stream import DecodeStream, reveal_frames
-from otro.tokenizer_file import TokenizerFile, locate, read
+from otro.tokenizer_file import TokenizerFile, locate
+from otro.tokenizer_settings import read_for
 
 if TYPE_CHECKING:
     from otro import _core
@@ -57,7 +58,7 @@ class Tokenizer:
             pool = replace(pool, workers=workers)
         path = locate(source, revision)
         try:
-            return cls(read(path), pool)
+            return cls(read_for(source, path), pool)
         except UnsupportedTokenizerError as error:
             raise UnsupportedTokenizerError(f"cannot use {path}: {error}") from None
 
@@ -220,7 +221,7 @@ def plain_tokens(source: str | os.PathLike[str]) -> list[tuple[bytes, bool]]:
     require_instructions()
     from otro import _core
 
-    file = read(locate(source, None))
+    file = read_for(source, locate(source, None))
     return _core.plain_tokens(describe(file, recognise(file)))
 
 

@@ -37,7 +37,8 @@ def pair(folder):
 
         @cache
         def load(name):
-            ours = stack.enter_context(Tokenizer.from_pretrained(folder(name), pool=pool))
-            return ours, tokenizers.Tokenizer.from_file(str(folder(name) / "tokenizer.json"))
+            path = folder(name) / "tokenizer.json"
+            ours = stack.enter_context(Tokenizer.from_pretrained(path, pool=pool))
+            return ours, tokenizers.Tokenizer.from_file(str(path))
 
         yield load
