@@ -1,15 +1,22 @@
 """Finds a model's files and reads its public description."""
 
 import json
-from dataclasses import dataclass
+import tempfile
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import httpx
 from huggingface_hub import snapshot_download
 
+from otro.errors import UnsupportedTokenizerError
+from otro.tokenizer_settings import read_folder
 from otro_base.errors import OtroError
 from otro_protocol.wire import ModelCard, Sampling
+from otro_service import network_config
 
 _HUB_FILES = ["*.json", "*.jinja", "*.safetensors", "tokenizer.model"]
 _HUB_DUPLICATES = ["onnx/*", "original/*", "consolidated*"]
@@ -49,69 +56,92 @@ def find_model(source: str, revision: str | None = None, *, weights: bool = True
 def read_model(folder: Path, name: str, context_length: int | None = None) -> ServedModel:
     try:
         return _describe(folder, name, context_length)
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+    except UnsupportedTokenizerError as error:
+        raise StartError(f"Cannot use the tokenizer in {folder}: {error}") from error
+    except OSError as error:
+        raise StartError(f"Cannot read {error.filename}: {error.strerror}") from error
+    except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
         raise StartError(f"A file in {folder} is not in the expected form: {error!r}") from error
 
 
+@contextmanager
+def without_boms(model: ServedModel) -> Iterator[ServedModel]:
+    """For transformers and vLLM, which refuse JSON as some editors on Windows save it."""
+    marked = [path for path in model.folder.glob("*.json") if _begins_with_bom(path)]
+    if not marked:
+        yield model
+        return
+    with tempfile.TemporaryDirectory() as mirror:
+        for path in model.folder.iterdir():
+            if path in marked:
+                Path(mirror, path.name).write_bytes(path.read_bytes().removeprefix(BOM_UTF8))
+            else:
+                Path(mirror, path.name).symlink_to(path.resolve())
+        yield replace(model, folder=Path(mirror))
+
+
+def _begins_with_bom(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(BOM_UTF8)) == BOM_UTF8
+
+
 def _describe(folder: Path, name: str, context_length: int | None) -> ServedModel:
-    config = _read(folder / "config.json")
-    config |= config.get("text_config", {})
-    limit = config.get("max_position_embeddings", config.get("n_positions"))
+    config = read_settings(folder / "config.json")
+    limit = network_config.longest_context(config)
     if limit and context_length and context_length > limit:
         raise StartError(f"This model's context holds {limit:,} tokens, not {context_length:,}.")
     if not (context_length := context_length or limit):
         raise StartError(f"{folder / 'config.json'} gives no context length. Set --context-length.")
 
-    tokenizer = _read(folder / "tokenizer.json", required=True)
-    added = tokenizer.get("added_tokens", [])
-    settings = _read(folder / "special_tokens_map.json") | _read(folder / "tokenizer_config.json")
-    generation = _read(folder / "generation_config.json")
+    tokenizer = read_folder(folder)
+    generation = read_settings(generation_file := folder / "generation_config.json")
     card = ModelCard(
         name=name,
         context_length=context_length,
-        chat_templates=_chat_templates(folder, settings),
-        template_tokens=_template_tokens(settings),
-        control_tokens=[token["content"] for token in added if token["special"]],
+        chat_templates=_chat_templates(folder, tokenizer.settings),
+        template_tokens=tokenizer.named,
+        control_tokens=[token.content for token in tokenizer.file.added_tokens if token.special],
+        response_template=tokenizer.settings.get("response_template"),
         sampling=Sampling(
             **{k: generation[k] for k in _SAMPLING_DEFAULTS if generation.get(k) is not None}
         ),
     )
-    ends = generation.get("eos_token_id", config.get("eos_token_id"))
-    end_ids = {ends} if isinstance(ends, int) else set(ends or ())
-    end_ids |= {t["id"] for t in added if t["content"] == card.template_tokens.get("eos_token")}
+    added = tokenizer.added_ids()
+    end_ids = network_config.end_ids(config, generation if generation_file.exists() else None)
+    if (end := tokenizer.named.get("eos_token")) in added:
+        end_ids.add(added[end])
     # Gemma's tokenizer has an id that its text-only networks lack; Qwen's networks have spare rows.
-    known = 1 + max([len(tokenizer["model"]["vocab"]) - 1, *(token["id"] for token in added)])
-    return ServedModel(
-        folder, card, min(known, config.get("vocab_size", known)), frozenset(end_ids)
-    )
+    known = 1 + max([len(tokenizer.file.model.vocab) - 1, *added.values()])
+    rows = network_config.language_model(config).get("vocab_size") or known
+    # A class's default for the end can lie outside a smaller vocabulary.
+    return ServedModel(folder, card, min(known, rows), frozenset(n for n in end_ids if n < rows))
 
 
 def _chat_templates(folder: Path, settings: dict[str, Any]) -> dict[str, str]:
-    """As in transformers, templates in files of their own replace those in the settings."""
-    files = {path.stem: path for path in folder.glob("additional_chat_templates/*.jinja")}
+    """As transformers' tokenizer finds them, or failing that, its processor of images."""
+    files = {path.stem: path for path in sorted(folder.glob("additional_chat_templates/*.jinja"))}
     if (default := folder / "chat_template.jinja").exists():
-        files["default"] = default
+        files.setdefault("default", default)
     if files:
         return {name: path.read_text("utf-8-sig") for name, path in files.items()}
-    given = settings.get("chat_template") or []
-    if isinstance(given, str):
-        return {"default": given}
-    return {entry["name"]: entry["template"] for entry in given}
+    given = (
+        settings.get("chat_template")
+        or read_settings(folder / "chat_template.json").get("chat_template")
+        or read_settings(folder / "processor_config.json").get("chat_template")
+        or {}
+    )
+    if isinstance(given, list):
+        return {entry["name"]: entry["template"] for entry in given}
+    return {"default": given} if isinstance(given, str) else given
 
 
-def _template_tokens(settings: dict[str, Any]) -> dict[str, str]:
-    extra = settings.get("extra_special_tokens")
-    named = settings | extra if isinstance(extra, dict) else settings
-    tokens = {k: v.get("content") if isinstance(v, dict) else v for k, v in named.items()}
-    return {k: v for k, v in tokens.items() if k.endswith("_token") and isinstance(v, str)}
-
-
-def _read(path: Path, required: bool = False) -> dict[str, Any]:
-    if not required and not path.exists():
+def read_settings(path: Path) -> dict[str, Any]:
+    """A file that isn't there has none."""
+    if not path.exists():
         return {}
     try:
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise StartError(f"Cannot read {path}: {error}") from error
     if not isinstance(content, dict):
         raise StartError(f"{path} does not hold a JSON object.")

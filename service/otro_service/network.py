@@ -2,15 +2,31 @@
 
 import inspect
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.nn.attention.bias import causal_lower_right
-from transformers import AttentionInterface, AttentionMaskInterface
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AttentionInterface,
+    AttentionMaskInterface,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+)
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import causal_mask_function, sdpa_mask
 
 _NAME = "sdpa_in_steps"
+
+
+def load_network(folder: Path, dtype: torch.dtype | str) -> Any:
+    """Some that also take images, such as Mistral 3, have no class for text alone."""
+    config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    takes_text = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING
+    kind: Any = AutoModelForCausalLM if takes_text else AutoModelForImageTextToText
+    return kind.from_pretrained(folder, dtype=dtype, use_safetensors=True, trust_remote_code=False)
 
 
 def next_logits(

@@ -9,7 +9,7 @@ from otro import OtroError, Tokenizer
 from otro_protocol.architectures import check_architecture
 from otro_service.engines import Engine
 from otro_service.inference.pipeline import Pipeline
-from otro_service.model import ServedModel, StartError, find_model, read_model
+from otro_service.model import ServedModel, StartError, find_model, read_model, without_boms
 
 _MODULES = {"embedded": ("torch", "transformers", "llguidance"), "vllm": ("vllm",)}
 
@@ -45,7 +45,8 @@ def loaded(
             except OtroError as error:
                 raise StartError(str(error)) from error
         with progress(f"Starting the {engine_name} engine"):
-            engine = _start_engine(engine_name, model, confidential, replies)
+            readable = stack.enter_context(without_boms(model))
+            engine = _start_engine(engine_name, readable, confidential, replies)
             stack.callback(engine.close)
         tokenizer.wait_ready()
         pipeline = Pipeline(model, tokenizer, engine)

@@ -26,6 +26,12 @@ def test_a_policy_without_platforms_is_warned_of_and_nothing_is_waived(scene):
         ({"model_type": "llama"}, False),
         ({"model_type": "qwen3", "num_experts": 0, "text_config": None}, False),
         ({"model_type": "mixtral"}, True),
+        ({"model_type": "granitemoehybrid", "num_local_experts": 0}, False),
+        ({"model_type": "gemma4", "text_config": {"num_experts": None}}, False),
+        ({"model_type": "gemma4", "text_config": {"num_experts": 128}}, True),
+        ({"model_type": "nemotron_h", "hybrid_override_pattern": "M-M*-"}, False),
+        ({"model_type": "nemotron_h", "hybrid_override_pattern": "MEM*E"}, True),
+        ({"model_type": "nemotron_h", "layers_block_type": ["mamba", "moe"]}, True),
         ({"model_type": "gpt_oss", "num_local_experts": 32}, True),
         ({"model_type": "llama4", "text_config": {"num_local_experts": 16}}, True),
     ],
@@ -45,7 +51,8 @@ def test_every_served_architecture_with_experts_is_known():
     from transformers import AutoConfig
 
     def has_experts(kind):
-        return any("expert" in name for name in AutoConfig.for_model(kind).to_dict())
+        settings = AutoConfig.for_model(kind).get_text_config().to_dict()
+        return any(value for name, value in settings.items() if "expert" in name)
 
     assert set(filter(has_experts, MODEL_TYPES.values())) == experts.ROUTED_TYPES
 

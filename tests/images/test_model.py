@@ -91,9 +91,9 @@ def test_an_unsupported_tokenizer_is_refused_and_the_old_volume_kept(tiny, tmp_p
 
 def test_an_architecture_that_was_not_read_is_refused_by_name(tiny, tmp_path):
     config = json.loads((tiny / "config.json").read_text())
-    config |= {"architectures": ["GptOssForCausalLM"], "model_type": "gpt_oss"}
+    config |= {"architectures": ["ArceeForCausalLM"], "model_type": "arcee"}
     (tiny / "config.json").write_text(json.dumps(config))
-    with pytest.raises(UsageError, match="its architecture is GptOssForCausalLM"):
+    with pytest.raises(UsageError, match="its architecture is ArceeForCausalLM"):
         model.pack(str(tiny), None, tmp_path / "model.img")
     assert not (tmp_path / "model.img").exists()
 

@@ -18,6 +18,7 @@ def network(name, model_type=None, **rest):
 
 GEMMA, MISTRAL = "Gemma3ForConditionalGeneration", "Mistral3ForConditionalGeneration"
 LLAMA = network("LlamaForCausalLM")
+KIMI, MROPE = network("DeepseekV3ForCausalLM", "kimi_k2"), {"mrope_section": [11, 11, 10]}
 SERVED = [
     LLAMA | {"rope_scaling": {"rope_type": "llama3", "factor": 8.0}},
     network("Qwen3MoeForCausalLM", rope_scaling=None, quantization_config={"quant_method": "fp8"}),
@@ -25,9 +26,21 @@ SERVED = [
     network(GEMMA, text_config={"model_type": "gemma3_text"}, vision_config={}),
     network(GEMMA, text_config={"hidden_size": 2560}),
     network(MISTRAL, text_config={"model_type": "ministral3"}),
+    network("GptOssForCausalLM", quantization_config={"quant_method": "mxfp4"}),
+    network(
+        "Gemma4ForConditionalGeneration", text_config={"use_bidirectional_attention": "vision"}
+    ),
+    network("Qwen3_5ForConditionalGeneration", text_config={"rope_parameters": MROPE}),
+    KIMI,
+    network("KimiK25ForConditionalGeneration", text_config=KIMI),
 ]
 REFUSED = [
-    (network("GptOssForCausalLM", "gpt_oss"), "its architecture is GptOssForCausalLM"),
+    (network("ArceeForCausalLM", "arcee"), "ArceeForCausalLM, whose code has not been read"),
+    (network("DeepseekV4ForCausalLM", "deepseek_v4"), "picks experts by a table of ids"),
+    (network("DeepseekV41ForCausalLM", "deepseek_v41"), "Engram"),
+    (network("GlmMoeDsaForCausalLM", "glm_moe_dsa"), "DeepGEMM"),
+    (network("KimiLinearForCausalLM", "kimi_linear"), "its own state"),
+    (network("Gemma4ForCausalLM", use_bidirectional_attention="all"), "without causal attention"),
     (network("Qwen2VLForConditionalGeneration", "qwen2_vl"), "Qwen2VLForConditionalGeneration"),
     (LLAMA | {"architectures": ["LlamaForCausalLM", "LlamaModel"]}, "architecture is LlamaModel"),
     (network("LlamaForCausalLM", "longcat_flash"), "its model type is longcat_flash"),
@@ -38,7 +51,7 @@ REFUSED = [
     (network("Qwen3ForCausalLM", is_causal=False), "without causal attention"),
     (network(GEMMA, text_config={"is_causal": False}), "without causal attention"),
     (network(MISTRAL, text_config={"model_type": "mistral4"}), "of the type mistral4"),
-    (network(MISTRAL, text_config=network("Lfm2ForCausalLM", "mistral")), "Lfm2ForCausalLM"),
+    (network(MISTRAL, text_config=network("Lfm3ForCausalLM", "mistral")), "Lfm3ForCausalLM"),
     (LLAMA | {"text_config": {"model_type": "llama"}}, "around a language model"),
     ([], "can't read the architecture"),
     (LLAMA | {"architectures": [[]]}, "can't read the architecture"),
@@ -71,7 +84,7 @@ def test_only_a_confidential_service_refuses(tmp_path, tokenizer_folder):
 
 
 def test_the_list_was_read_in_the_releases_that_are_pinned():
-    """When a pin moves, read the new release as docs/serving.md says, and then change READ_IN."""
+    """When a pin moves, read the new release as docs/models.md says, and then change READ_IN."""
     project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
     assert project["optional-dependencies"]["vllm"] == [f"vllm=={READ_IN['vllm']}"]
     lock = (REPOSITORY / "images/locks/h100.txt").read_text()
@@ -80,5 +93,5 @@ def test_the_list_was_read_in_the_releases_that_are_pinned():
 
 
 def test_the_manual_names_each_model_type():
-    named = set(re.findall(r"`(\w+)`", (REPOSITORY / "docs/serving.md").read_text()))
+    named = set(re.findall(r"`(\w+)`", (REPOSITORY / "docs/models.md").read_text()))
     assert set(MODEL_TYPES.values()) - named == set()

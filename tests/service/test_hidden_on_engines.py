@@ -8,10 +8,11 @@ from contextlib import closing, contextmanager
 import pytest
 
 from otro import Tokenizer
-from otro_protocol.architectures import MODEL_TYPES
+from otro_protocol.architectures import MODEL_TYPES, TEXT_MODEL_TYPES
 from otro_protocol.wire import ApiError, Buckets
 from otro_service.engines.embedded import EmbeddedEngine
 from otro_service.inference.pipeline import Pipeline
+from otro_service.network_config import STATEFUL_TYPES
 from tests.data import REPOSITORY
 from tests.service import hidden, tiny
 from tests.service.padded import ask, completion, texts
@@ -63,13 +64,18 @@ def test_a_network_that_would_show_the_pads_is_refused(changes, tmp_path):
             asyncio.run(ask(pipeline, completion("Hi", prompt_buckets=Buckets())))
 
 
-# These two only wrap a network of another type on the list.
+# Some only wrap a network of another type on the list, and some never hide a prompt's length.
+UNPADDED = {*TEXT_MODEL_TYPES, *STATEFUL_TYPES, "gpt_oss", "llama4_text"}
+
+
 @pytest.mark.full
-@pytest.mark.parametrize("kind", sorted({*MODEL_TYPES.values()} - {"gemma3", "mistral3"}))
+@pytest.mark.parametrize("kind", sorted({*MODEL_TYPES.values()} - UNPADDED))
 def test_pads_change_no_answer_of_other_networks(kind, tmp_path):
     small = {"num_key_value_heads": 2, "moe_intermediate_size": 8, "ffn_dim": 32}
     if kind.startswith("deepseek"):
         small |= {"first_k_dense_replace": 2}
+    if kind == "gemma4_text":
+        small |= {"vocab_size_per_layer_input": tiny.NETWORK["vocab_size"]}
     with embedded(tmp_path, model_type=kind, **small) as pipeline:
         plain, padded = (
             asyncio.run(

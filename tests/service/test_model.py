@@ -2,13 +2,14 @@ import json
 
 import pytest
 
-from otro_service.model import StartError, read_model
+from otro_service.model import StartError, read_model, without_boms
 
+FLAGS = dict.fromkeys(("normalized", "lstrip", "rstrip", "single_word"), False)
 TOKENIZER = {
-    "model": {"vocab": {"a": 0, "b": 1}},
+    "model": {"vocab": {"a": 0, "b": 1}, "merges": []},
     "added_tokens": [
-        {"id": 2, "content": "</s>", "special": True},
-        {"id": 3, "content": "<think>", "special": False},
+        {"id": 2, "content": "</s>", "special": True, **FLAGS},
+        {"id": 3, "content": "<think>", "special": False, **FLAGS},
     ],
 }
 
@@ -46,10 +47,31 @@ def test_a_template_file_wins_even_as_windows_saves_it(tmp_path):
         ({}, 65, "holds 64 tokens"),
         ({"config": {}}, None, "--context-length"),
         ({"config": []}, None, "config.json does not hold a JSON object"),
-        ({"tokenizer": {}}, None, "not in the expected form"),
+        ({"tokenizer": {}}, None, "damaged at model"),
+        ({"tokenizer_config": []}, None, "tokenizer_config.json does not hold a JSON object"),
+        ({"tokenizer_config": {"eos_token": {}}}, None, "damaged at eos_token.content"),
+        ({"tokenizer_config": {"added_tokens_decoder": []}}, None, "settings are damaged"),
+        ({"tokenizer_config": {"chat_template": 1}}, None, "chat_templates"),
+        ({"config": {"text_config": 1}}, None, "not in the expected form"),
         ({"generation_config": {"temperature": -1}}, None, "temperature"),
     ],
 )
 def test_unusable_files(tmp_path, files, context_length, reason):
     with pytest.raises(StartError, match=reason):
         read_model(write(tmp_path, **files), "m", context_length)
+
+
+def test_the_engines_get_json_without_a_bom(tmp_path):
+    model = read_model(write(tmp_path), "m")
+    with without_boms(model) as same:
+        assert same is model
+    for path in tmp_path.iterdir():
+        path.write_text(
+            json.dumps(json.loads(path.read_text()), indent=1), "utf-8-sig", None, "\r\n"
+        )
+    (tmp_path / "model.safetensors").write_text("weights")
+    assert read_model(tmp_path, "m") == model
+    with without_boms(model) as readable:
+        assert json.loads((readable.folder / "config.json").read_text()) == {"n_positions": 64}
+        assert (readable.folder / "model.safetensors").resolve() == tmp_path / "model.safetensors"
+    assert not readable.folder.exists()

@@ -112,7 +112,7 @@ def test_vllm_runs_each_listed_architecture_on_text_alone(found):
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        ("GptOssForCausalLM", "GptOssForCausalLM, which is not on the list"),
+        ("ArceeForCausalLM", "ArceeForCausalLM, which is not on the list"),
         ("M-RoPE", "LlamaForCausalLM, which uses M-RoPE"),
     ],
 )

@@ -1,6 +1,5 @@
 """Ids in, ids out. An adapter that needs ids as Python ints makes them with `shifted`."""
 
-import json
 from collections.abc import AsyncGenerator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any, Literal, Protocol
 from otro import SecretIds
 from otro_base.moved import forward
 from otro_protocol.wire import ApiError, Sampling
+from otro_service.network_config import why_pads_show
 
 forward(__name__, attention="otro_service.network")
 
@@ -73,16 +73,8 @@ def check_prompt(job: Job, vocab_size: int) -> None:
 
 
 def can_skip_pads(config: Any, context_length: int) -> bool:
-    """Whether a network's configuration, from transformers, lets the device alone hide pads.
-
-    The CPU decides what has left a sliding window, and for two kinds of RoPE it reads positions.
-    """
-    rope = json.dumps(getattr(config, "rope_parameters", None))
-    return not (
-        (getattr(config, "sliding_window", None) or context_length) < context_length
-        or getattr(config, "alibi", False)
-        or any(f'"{kind}"' in rope for kind in ("dynamic", "longrope"))
-    )
+    """Whether a network's configuration, from transformers, lets the device alone hide pads."""
+    return not why_pads_show(config.to_dict(), context_length)
 
 
 def schema_refused() -> ApiError:

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 import torch
 from llguidance import LLMatcher, LLTokenizer
-from transformers import AutoModelForCausalLM, DynamicCache
+from transformers import DynamicCache
 from transformers.utils.logging import disable_progress_bar
 
 from otro import SecretIds
@@ -22,7 +22,7 @@ from otro_service.engines.sampler import Sampler
 from otro_service.engines.steering import token_symbols
 from otro_service.grammars.walk import Grammar, Vocabulary
 from otro_service.model import ServedModel
-from otro_service.network import next_logits, use_fused_attention
+from otro_service.network import load_network, next_logits, use_fused_attention
 
 MAX_RUNNING_JOBS = 8  # Each has its own KV cache; further jobs wait.
 PREFILL_TOKENS_A_STEP = {"cpu": 256, "cuda": MAX_TOKENS_A_STEP}
@@ -45,9 +45,7 @@ class EmbeddedEngine:
         self._model = model
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         dtype = "auto" if self._device == "cuda" else torch.float32
-        self._network = AutoModelForCausalLM.from_pretrained(
-            model.folder, dtype=dtype, use_safetensors=True, trust_remote_code=False
-        ).to(self._device)
+        self._network = load_network(model.folder, dtype).to(self._device)
         use_fused_attention(self._network)
         self._vocab_size: int = self._network.get_output_embeddings().out_features
         self._end_ids = torch.tensor(sorted(model.end_ids), device=self._device)

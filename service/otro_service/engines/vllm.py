@@ -95,7 +95,10 @@ class VllmEngine:
 
 def derive_config(model: ServedModel) -> Any:
     """What vLLM makes of our settings, this model and this machine."""
-    return AsyncEngineArgs(**vllm_settings.arguments(model)).create_engine_config()
+    config = AsyncEngineArgs(**vllm_settings.arguments(model)).create_engine_config()
+    # gpt-oss gets one whatever the arguments say, and it would search the prompt's ids.
+    config.structured_outputs_config.reasoning_parser = ""
+    return config
 
 
 def check_config(config: Any) -> None:
@@ -104,9 +107,8 @@ def check_config(config: Any) -> None:
     unread = {
         "is not on the list": model.architecture not in architectures.MODEL_TYPES,
         "pools its output": model.runner_type != "generate",
-        "uses M-RoPE": model.uses_mrope,
+        "uses M-RoPE": model.uses_mrope and model.architecture not in architectures.READ_WITH_MROPE,
         "takes images": model.supports_multimodal_inputs,
-        "has layers with a state": model.is_hybrid or model.is_attention_free,
         "looks for the end of reasoning": config.structured_outputs_config.reasoning_parser,
         "decodes speculatively": config.speculative_config,
     }

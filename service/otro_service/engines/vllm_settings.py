@@ -32,6 +32,10 @@ def arguments(model: ServedModel) -> dict[str, Any]:
     # vLLM loads its own tokenizer for the vocabulary that unsafe schemas need. It is given no text.
     return {
         "model": str(model.folder),
+        # Mistral's folders also hold the model in a format of their own, which vLLM would prefer.
+        "config_format": "hf",
+        "tokenizer_mode": "hf",
+        "load_format": "safetensors",
         "max_model_len": model.card.context_length,
         "max_logprobs": wire.MAX_TOP_LOGPROBS,
         "max_num_seqs": MAX_STREAMS,

@@ -18,7 +18,7 @@ from otro_base.errors import UsageError
 from otro_protocol.architectures import MODEL_TYPES
 from otro_service.engines import vllm_plugin
 
-UNREAD = {"GptOssForCausalLM": "gpt_oss"}
+UNREAD = {"ArceeForCausalLM": "arcee"}
 LLAMA = "LlamaForCausalLM", "llama"
 
 
