@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Literal
@@ -30,7 +30,10 @@ _FOLDERS = {
 _LEFT_OUT = (".*", "consolidated*")
 _REQUIRED = {
     "config.json": "Name a model in the format of Hugging Face's transformers.",
-    "tokenizer.json": "Save the tokenizer with transformers' save_pretrained, which writes one.",
+    "tokenizer.json": (
+        "Save the tokenizer with transformers' save_pretrained, which writes one. "
+        "For a tiktoken.model, download the model and run `otro convert-tokenizer` on its folder."
+    ),
     "*.safetensors": "Convert the weights to safetensors. Other formats can run code as they load.",
 }
 
@@ -48,11 +51,11 @@ def description_path(volume: Path) -> Path:
 
 
 def pack(source: str, revision: str | None, volume: Path) -> PackedModel:
-    folder = _find(source, revision)
+    folder = find(source, revision)
     try:
-        chosen = _choose_files(folder)
+        chosen = choose_files(folder)
         check_architecture(folder)
-        _check_tokenizer(folder)
+        check_tokenizer(folder)
         volume.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=volume.parent, prefix=".draft-") as drafts:
             draft = Path(drafts, volume.name)
@@ -70,7 +73,7 @@ def pack(source: str, revision: str | None, volume: Path) -> PackedModel:
     return packed
 
 
-def _find(source: str, revision: str | None) -> Path:
+def find(source: str, revision: str | None, *, weights: bool = True) -> Path:
     if (folder := Path(source).expanduser()).is_dir():
         if revision is not None:
             raise UsageError(f"{source} is a folder, which has no revisions", "Drop --revision.")
@@ -81,6 +84,8 @@ def _find(source: str, revision: str | None) -> Path:
             "Give --revision with all 40 digits of a commit. A branch or tag can move.",
         )
     wanted = [str(PurePosixPath(f, name)) for f, names in _FOLDERS.items() for name in names]
+    if not weights:
+        wanted.remove("*.safetensors")
     try:
         return Path(
             snapshot_download(
@@ -91,23 +96,35 @@ def _find(source: str, revision: str | None) -> Path:
             )
         )
     except (OSError, ValueError, httpx.HTTPError) as error:
-        remedy = "Check the id and the revision. A gated model needs HF_TOKEN."
-        raise ToolError(f"the Hub does not serve {source}: {error}", remedy) from error
+        raise hub_failure(source, error) from error
 
 
-def _choose_files(folder: Path) -> dict[PurePosixPath, Path]:
+def hub_failure(source: str, error: Exception) -> ToolError:
+    remedy = "Check the id and the revision. A gated model needs HF_TOKEN."
+    return ToolError(f"the Hub does not serve {source}: {error}", remedy)
+
+
+def is_packed(name: str, folder: str = ".") -> bool:
+    is_wanted = any(fnmatchcase(name, pattern) for pattern in _FOLDERS[folder])
+    return is_wanted and not any(fnmatchcase(name, pattern) for pattern in _LEFT_OUT)
+
+
+def check_required(source: object, names: Collection[str]) -> None:
+    for pattern, remedy in _REQUIRED.items():
+        if not any(fnmatchcase(name, pattern) for name in names):
+            raise UsageError(f"{source} has no {pattern}", remedy)
+
+
+def choose_files(folder: Path) -> dict[PurePosixPath, Path]:
     chosen = {
         PurePosixPath(inner, path.name): path
-        for inner, patterns in _FOLDERS.items()
+        for inner in _FOLDERS
         for path in sorted((folder / inner).glob("*"))
-        if any(fnmatchcase(path.name, pattern) for pattern in patterns)
-        and not any(fnmatchcase(path.name, pattern) for pattern in _LEFT_OUT)
+        if is_packed(path.name, inner)
     }
     if len(chosen) > MAX_FILES:
         raise UsageError(f"{folder} has more than {MAX_FILES} files to pack", "Name one model.")
-    for pattern, remedy in _REQUIRED.items():
-        if not any(fnmatchcase(str(name), pattern) for name in chosen):
-            raise UsageError(f"{folder} has no {pattern}", remedy)
+    check_required(folder, [str(name) for name in chosen])
     for name, path in chosen.items():
         if not path.is_file() or not path.name.isprintable():
             raise UsageError(f"{path} is not a plain file with a printable name", "Move it away.")
@@ -132,8 +149,8 @@ def _check_weights(path: Path) -> None:
         raise UsageError(f"{path} is not a whole safetensors file", remedy)
 
 
-def _check_tokenizer(folder: Path) -> None:
-    """Through the command, since this package does not import the tokenizer."""
+def check_tokenizer(folder: Path) -> None:
+    """Through the command, so that packing doesn't load the tokenizer's native core."""
     otro = sys.executable, "-P", "-c", "from otro.cli import main; main()"
     result = subprocess.run(
         [*otro, "tokenize", "--tokenizer", folder, "OTRO"], capture_output=True, errors="replace"
