@@ -71,6 +71,19 @@ def test_a_tool_loop_gives_the_prompt_of_the_same_chat(service, stream, display)
     assert "<think>\nLook.\n</think>" in prompt
 
 
+def test_the_sdks_tool_runner_does_without_threads(service):
+    @anthropic.beta_tool
+    def weather(city: str) -> str:
+        """Now."""
+        return f"Rain in {city}"
+
+    service.engine.respond = lambda prompt: (
+        "Wet." if "Rain in Oslo" in prompt else call(city="Oslo")
+    )
+    runner = service.anthropic.beta.messages.tool_runner(**BODY, tools=[weather])
+    assert runner.until_done().content[0].text == "Wet."
+
+
 def test_the_order_of_events(service):
     service.say(f"<think>a</think>b{call(city='Oslo')}")
     got = events(post(service, stream=True, tools=[WEATHER], thinking=THINKING))
@@ -102,6 +115,24 @@ def test_it_says_which_stop_sequence_matched(service, stream, script, text, reas
     message = create(service, stream, stop_sequences=["END", "\n\nHuman:"])
     assert (message.content[0].text, message.stop_reason) == (text, reason)
     assert message.stop_sequence == matched
+
+
+def test_hidden_lengths_leave_the_reasons_for_the_end_as_they_are(service):
+    service.say("one two END three")
+    hidden = {"hide_lengths": True, "stop_sequences": ["STOP", "END"]}
+    assert post(service, **hidden).json()["stop_sequence"] == "END"
+    assert post(service, **hidden, max_tokens=2).json()["stop_reason"] == "max_tokens"
+    service.say("one two")
+    assert post(service, **hidden, max_tokens=CONTEXT - 1).json()["stop_reason"] == "end_turn"
+    fixed = post(service, hide_lengths={"answer": "fixed"}, max_tokens=CONTEXT - 1)
+    assert fixed.json()["error"]["code"] == "context_length_exceeded"
+
+
+def test_a_last_message_of_the_assistant_is_continued(service):
+    service.say(" Oslo.")
+    message = create(service, messages=[*user("Where?"), {"role": "assistant", "content": "In"}])
+    assert service.prompt.endswith("In")
+    assert message.content[0].text == " Oslo."
 
 
 def test_max_tokens_is_only_a_ceiling(service):

@@ -102,3 +102,49 @@ def test_a_404_names_the_route_and_those_that_exist(service):
     assert message.startswith("There is no route POST /chat/completions.")
     assert all(f"POST {route}," in message for route in BODIES)
     assert service.http.get("/v1/responses").status_code == 405
+
+
+SCHEMA = {"type": "json_schema", "schema": CITY}
+TYPED = {
+    "/v1/chat/completions": {
+        "response_format": {"type": "json_schema", "json_schema": {"schema": CITY}}
+    },
+    "/v1/responses": {"text": {"format": SCHEMA}},
+    "/v1/messages": {"output_config": {"format": SCHEMA}},
+}
+FORCED = {
+    "/v1/chat/completions": {"type": "function", "function": {"name": "weather"}},
+    "/v1/responses": {"type": "function", "name": "weather"},
+    "/v1/messages": {"type": "tool", "name": "weather"},
+}
+
+
+def test_a_schema_or_a_forced_call_is_one_grammar_whatever_the_api(service):
+    service.say(call(city="Oslo"))
+    for route, body in BODIES.items():
+        for more in TYPED[route], {"tool_choice": FORCED[route]}:
+            assert service.http.post(route, json=body | more).status_code == 200
+    grammars = [job.grammar for job in service.engine.jobs]
+    assert grammars == grammars[:2] * 3
+    assert len({b"", *grammars}) == 3
+
+
+@pytest.mark.parametrize(
+    ("route", "param"),
+    [*zip(BODIES, ["response_format", "text.format", "output_config.format"], strict=True)],
+)
+def test_a_wrong_schema_is_refused_under_the_apis_own_name(service, route, param):
+    wrong = json.loads(json.dumps(TYPED[route]).replace('"string"', '"strung"'))
+    error = service.http.post(route, json=BODIES[route] | wrong).json()["error"]
+    assert (error["param"], error["code"]) == (param, "invalid_schema")
+
+
+@each_api
+def test_lengths_are_hidden_by_a_request_or_by_default(service, route):
+    body = BODIES[route] | {"prompt_cache_key": "as Codex sends one"}
+    usage = service.http.post(route, json=BODIES[route]).json()["usage"]
+    with service.another_proxy(hide_lengths=True) as hiding:
+        for http, more in (service.http, {"hide_lengths": True}), (hiding, {}):
+            assert http.post(route, json=body | more).json()["usage"] == usage
+        assert hiding.post(route, json=body | {"hide_lengths": False}).status_code == 400
+    assert [len(job.prompt) % 64 == 0 for job in service.engine.jobs] == [False, True, True]

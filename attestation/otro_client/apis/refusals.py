@@ -54,12 +54,15 @@ def anthropic_error(error: ApiError) -> Json:
     other = "invalid_request_error" if error.status < 500 else "api_error"
     # Claude Code shortens its history when it reads these words.
     lead = "prompt is too long. " if error.code == "context_length_exceeded" else ""
-    details = {
+    details: Json = {
         "type": _ANTHROPIC_TYPES.get(error.status, other),
         "message": lead + str(error),
         "param": error.param,
         "code": error.code,
     }
+    if error.param == "thread":
+        # Anthropic's tool runner then sends whole histories, as it did before there were threads.
+        details["details"] = {"error_code": "thread_unsupported_request"}
     return {"type": "error", "error": details}
 
 

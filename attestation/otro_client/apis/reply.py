@@ -87,9 +87,12 @@ class Reply:
 
     async def _attempt(self, max_tokens: int | None) -> AsyncGenerator[Change]:
         def compose(composer: Composer) -> list[Composed]:
-            fits = max_tokens is not None and max_tokens < composer.card.context_length
-            self._sent_max_tokens = fits
-            generation = replace(self._generation, max_tokens=max_tokens if fits else None)
+            generation = self._generation
+            lengths = generation.hide_lengths or composer.defaults.hide_lengths
+            if not (lengths and lengths.answer == "fixed"):  # Then it is a length, and no ceiling.
+                fits = max_tokens is not None and max_tokens < composer.card.context_length
+                generation = replace(generation, max_tokens=max_tokens if fits else None)
+                self._sent_max_tokens = fits
             return [composer.chat(self._conversation, generation)]
 
         answer = await self._gateway.ask(self.model, compose)

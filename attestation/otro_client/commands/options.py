@@ -43,7 +43,7 @@ UnsafeStructuredOutput = Annotated[
     bool,
     typer.Option(
         "--unsafe-structured-output",
-        help="Allow JSON schemas and forced tool calls, which branch on the answer.",
+        help="Where a grammar can't be hidden, use one that shows the host the answer.",
     ),
 ]
 HideLengths = Annotated[

@@ -91,10 +91,11 @@ def openai_agents():
         return [event.delta for event in raw if event.type == "response.output_text.delta"]
 
     agent = Agent(name="Assistant", model=MODEL, tools=[function_tool(get_weather)])
-    yield asyncio.run(Runner.run(agent, HELLO)).final_output
-    yield asyncio.run(pieces())
-    yield asyncio.run(Runner.run(agent, WEATHER)).final_output
-    yield asyncio.run(Runner.run(agent.clone(output_type=City), CITY)).final_output
+    with asyncio.Runner() as loop:
+        yield loop.run(Runner.run(agent, HELLO)).final_output
+        yield loop.run(pieces())
+        yield loop.run(Runner.run(agent, WEATHER)).final_output
+        yield loop.run(Runner.run(agent.clone(output_type=City), CITY)).final_output
 
 
 def pydantic_ai(provider="openai"):
@@ -154,7 +155,9 @@ def instructor():
     client = instructor.from_provider(f"openai/{MODEL}", base_url=os.environ["OPENAI_BASE_URL"])
 
     def create(**asked):
-        return client.create(response_model=None, **asked)
+        # It takes only dicts as messages.
+        messages = [m if isinstance(m, dict) else m.model_dump() for m in asked.pop("messages")]
+        return client.create(response_model=None, messages=messages, **asked)
 
     yield create(messages=user(HELLO)).choices[0].message.content
     # What it streams is always an object.

@@ -15,7 +15,12 @@ from otro_client.apis.responses.parameters import ResponseParameters
 from otro_client.apis.responses.store import Store, parsed
 from otro_client.apis.responses.turns import to_conversation
 
-_NAMES = {"response_format": "text.format", "messages": "input", "prompt": "input"}
+_NAMES = {
+    "response_format": "text.format",
+    "max_tokens": "max_output_tokens",
+    "messages": "input",
+    "prompt": "input",
+}
 
 
 def add_routes(routes: APIRouter, gateway: Gateway) -> None:
