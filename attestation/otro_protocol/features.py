@@ -30,6 +30,14 @@ class Feature(StrEnum):
     # The host sees only a bucket of an answer's token count, and of a prompt's.
     HIDDEN_ANSWER_LENGTH = "hidden_answer_length"
     HIDDEN_PROMPT_LENGTH = "hidden_prompt_length"
+    # The guest gives a prompt's ids back, and leaves its engine alone.
+    TOKENIZE = "tokenize"
+    # An answer can begin with the logprobs of its prompt's tokens.
+    ECHO = "echo"
+    # No end token and no stop string ends an answer before it has a number of tokens.
+    MIN_TOKENS = "min_tokens"
+    # The guest gives a vector for each of several inputs.
+    EMBEDDINGS = "embeddings"
 
 
 HEARTBEAT_SECONDS = 5.0

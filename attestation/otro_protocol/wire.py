@@ -48,6 +48,9 @@ MAX_STOP_BYTES = 256
 MAX_BIASES = 1024
 MAX_BIAS = 100
 MAX_TOP_LOGPROBS = 20
+MAX_INPUTS = 128
+MAX_INPUTS_BYTES = 256 << 10  # Of several inputs together. One alone may be as large as a prompt.
+MAX_DIMENSIONS = 16_000
 MIN_BUCKET_TOKENS, MAX_BUCKET_TOKENS = 8, 1 << 24
 
 BIAS = struct.Struct("<If")
@@ -90,6 +93,19 @@ def engine_failed() -> ApiError:
 
 def not_admitted() -> ApiError:
     return ApiError("Your key is not admitted, or was revoked.", status=403, code="not_admitted")
+
+
+def only_embeds(model: str) -> ApiError:
+    message = f"{model} is an embedding model, and writes no text. Use /v1/embeddings."
+    return ApiError(message, code="unsupported_by_model", param="model")
+
+
+def only_generates(model: str) -> ApiError:
+    message = (
+        f"No text was embedded. {model} is not an embedding model, or its guest's release has no "
+        "embeddings. Ask the operator for a service with one, and run a second proxy for that."
+    )
+    return ApiError(message, code="unsupported_by_model", param="model")
 
 
 def bucket(length: int) -> int:
@@ -143,6 +159,21 @@ class Buckets(_Message):
         yield most
 
 
+class Embedding(_Message):
+    """What a gateway needs to know of a model's vectors. It is open, like the card."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    dimensions: int = Field(ge=1, le=MAX_DIMENSIONS)
+    normalized: bool = False
+    lower_case: bool = False
+    # Texts to put in front of an input, by name.
+    prompts: dict[str, str] = {}
+    default_prompt: str | None = None
+    # An engine without a model gives vectors that mean nothing, and generates as well.
+    made_up: bool = False
+
+
 class ModelCard(_Message):
     """The public facts about a model that a gateway needs.
 
@@ -157,6 +188,9 @@ class ModelCard(_Message):
     chat_templates: dict[str, str]
     template_tokens: dict[str, str]
     control_tokens: list[str]
+    embedding: Annotated[Embedding | None, Needs(Feature.EMBEDDINGS)] = None
+    # The limit of the tenant that asks, so that its gateway can queue a batch.
+    concurrent_answers: Annotated[int | None, Needs(Feature.FEATURES)] = None
     sampling: Annotated[Sampling, features.ignoring_unknown(Sampling)]
     # Those that an envelope may rely on, with this model and the guest's engine.
     features: Annotated[tuple[str, ...], Needs(Feature.FEATURES)] = ()
@@ -178,7 +212,7 @@ class Envelope(_Message):
     biases: int = Field(0, ge=0, le=MAX_BIASES)
     unsafe_schema_size: int = Field(0, ge=0, le=MAX_SCHEMA_BYTES)
     n: int = Field(1, ge=1, le=MAX_CHOICES)
-    max_tokens: int | None = Field(None, ge=1, lt=2**31)
+    max_tokens: int | None = Field(None, ge=0, lt=2**31)
     top_logprobs: int | None = Field(None, ge=0, le=MAX_TOP_LOGPROBS)
     cache_key: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
     overlap: bool = False
@@ -188,6 +222,12 @@ class Envelope(_Message):
     hide_biases: Annotated[bool, Needs(Feature.HIDDEN_BIASES)] = False
     answer_buckets: Annotated[Buckets | None, Needs(Feature.HIDDEN_ANSWER_LENGTH)] = None
     prompt_buckets: Annotated[Buckets | None, Needs(Feature.HIDDEN_PROMPT_LENGTH)] = None
+    min_tokens: Annotated[int, Field(ge=0, lt=2**31), Needs(Feature.MIN_TOKENS)] = 0
+    echo: Annotated[bool, Needs(Feature.ECHO)] = False
+    # In place of an answer: the prompt's ids, padded to an edge, or this many inputs' vectors.
+    tokenize: Annotated[Buckets | None, Needs(Feature.TOKENIZE)] = None
+    embed: Annotated[int, Field(ge=0, le=MAX_INPUTS), Needs(Feature.EMBEDDINGS)] = 0
+    truncate_to: Annotated[int, Field(ge=0, lt=2**31), Needs(Feature.EMBEDDINGS)] = 0
 
     @model_validator(mode="after")
     def _sizes_agree(self) -> Self:
@@ -209,12 +249,32 @@ class Envelope(_Message):
             raise ValueError("a grammar needs the end token")
         if self.prompt_buckets and (self.overlap or self.cache_key):
             raise ValueError("overlap and the prefix cache would show the prompt's length")
+        if self.min_tokens and (self.grammar_size or self.unsafe_schema_size):
+            raise ValueError("a grammar may allow nothing but the end")
+        if self.max_tokens is not None and self.max_tokens < max(self.min_tokens, not self.echo):
+            raise ValueError("the answer's limit is too low")
+        if self.echo and (self.top_logprobs is None or self.overlap):
+            raise ValueError("an echo has logprobs, for which the prompt is computed whole")
+        return self
+
+    @model_validator(mode="after")
+    def _asks_for_one_thing(self) -> Self:
+        given = self.model_dump(exclude_defaults=True).keys() - {"prompt_kind", "prompt_size"}
+        if self.tokenize and (given != {"tokenize"} or self.prompt_kind == "ids"):
+            raise ValueError("a text to tokenize takes no other option")
+        if self.embed and (given - {"embed", "truncate_to"} or self.prompt_kind == "chat"):
+            raise ValueError("inputs to embed take no option of an answer")
+        if self.truncate_to and not self.embed:
+            raise ValueError("only inputs to embed are truncated")
+        if self.embed > 1 and self.embed * self.prompt_size > MAX_INPUTS_BYTES:
+            raise ValueError("the inputs are too large for one request")
         return self
 
     def buffer_sizes(self) -> list[int]:
         """Of the prompt, the control bitmap, the biases, the schema, each stop and the grammar."""
         control = self.prompt_size // 8 if self.prompt_kind == "chat" else 0
-        sizes = [self.prompt_size, control, self.biases * BIAS.size, self.unsafe_schema_size]
+        prompts = self.prompt_size * (self.embed or 1)
+        sizes = [prompts, control, self.biases * BIAS.size, self.unsafe_schema_size]
         return [*sizes, *[self.stop_size] * self.stops, self.grammar_size]
 
 
@@ -263,6 +323,8 @@ class FrameKind(IntEnum):
     REVOKED = 5
     HEARTBEAT = 6
     PADDING = 7
+    PROMPT_TOKEN = 8
+    DATA = 9
 
 
 @dataclass(frozen=True, repr=False)

@@ -33,11 +33,18 @@ def next_logits(
     network: Any, ids: torch.Tensor, kv_cache: Any, pads: torch.Tensor | None = None
 ) -> torch.Tensor:
     """Adds the ids to the cache, and scores the next token as if the first `pads` were absent."""
+    return last_logits(network, ids, kv_cache, pads, 1)[0]
+
+
+def last_logits(
+    network: Any, ids: torch.Tensor, kv_cache: Any, pads: torch.Tensor | None, count: int
+) -> torch.Tensor:
+    """The same, with a row for the token after each of the last `count` ids."""
     arguments = {_cache_argument(network.__class__): kv_cache}
     if pads is not None:
         arguments |= _without_pads(pads, kv_cache.get_seq_length(), len(ids), network.dtype)
-    output = network(ids[None], **arguments, use_cache=True, logits_to_keep=1)
-    logits: torch.Tensor = output.logits[0, -1].float()
+    output = network(ids[None], **arguments, use_cache=True, logits_to_keep=count)
+    logits: torch.Tensor = output.logits[0, -count:].float()
     return logits
 
 

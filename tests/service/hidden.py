@@ -1,4 +1,4 @@
-"""What both real engines must do with grammars, biases and hidden lengths, on the tiny model.
+"""What both real engines must do with the later features of the wire format, on the tiny model.
 
 Each check sends its requests together. The references are transformers and `Automaton`.
 """
@@ -115,4 +115,48 @@ async def check_hidden_lengths(pipeline):
     assert set(endings) == {FrameKind.STOP, FrameKind.LENGTH}
 
 
-CHECKS = [check_steering, check_control_tokens, check_hidden_lengths]
+async def check_echo(pipeline):
+    network = AutoModelForCausalLM.from_pretrained(pipeline.model.folder)
+
+    async def compare(ids, **options):
+        request = completion(ids, echo=True, top_logprobs=2, sampling=GREEDY, **options)
+        _, (frames, *_) = await ask(pipeline, request)
+        rows = [frame for frame in frames if frame.kind == FrameKind.PROMPT_TOKEN]
+        assert len(rows) == (128 if "prompt_buckets" in options else len(ids))
+        assert len(frames) == len(rows) + options["max_tokens"] + 1
+        with torch.inference_mode():
+            logprobs = network(torch.tensor([ids])).logits[0].log_softmax(1)
+        chosen = [*ids[1:], int(logprobs[-1].argmax())]
+        for frame, row, token in zip(
+            frames[len(rows) - len(ids) + 1 : -1], logprobs, chosen, strict=False
+        ):
+            ranked = [token, *row.topk(2).indices.tolist()]
+            assert frame.spellings == pipeline._tokenizer.spell(SecretIds.seal(ranked))
+            assert struct.unpack("<3f", frame.logprobs) == pytest.approx(row[ranked], abs=1e-3)
+
+    long, key = list(range(200, 300)), "0" * 64
+    await compare(long, max_tokens=1, cache_key=key)
+    await asyncio.gather(
+        compare(long, max_tokens=1, cache_key=key, n=2),
+        compare([7], max_tokens=1),
+        compare(long[:9], max_tokens=0),
+        compare(long[:70], max_tokens=1, prompt_buckets=Buckets(step=128)),
+    )
+
+
+async def check_min_tokens(pipeline):
+    async def kinds(least, **options):
+        biases = wire.pad_biases({tiny.END_ID: 100.0})
+        request = completion("Hi", biases=biases, min_tokens=least, max_tokens=8, **options)
+        return [frame.kind for frame in (await ask(pipeline, request))[1][0]]
+
+    ending, hiding = [FrameKind.END_TOKEN, FrameKind.STOP], {"answer_buckets": Buckets(step=8)}
+    assert await asyncio.gather(kinds(0), kinds(3), kinds(8), kinds(5, **hiding)) == [
+        ending,
+        [FrameKind.TOKEN] * 3 + ending,
+        [FrameKind.TOKEN] * 8 + [FrameKind.LENGTH],
+        [FrameKind.TOKEN] * 5 + ending + [FrameKind.PADDING] * 2,
+    ]
+
+
+CHECKS = [check_steering, check_control_tokens, check_hidden_lengths, check_echo, check_min_tokens]

@@ -33,6 +33,7 @@ def embedded(folder, **changes):
 @pytest.mark.parametrize("check", hidden.CHECKS)
 def test_on_the_embedded_engine(check, tmp_path, monkeypatch):
     monkeypatch.setattr("otro_service.engines.embedded.PREFILL_TOKENS_A_STEP", {"cpu": 48})
+    monkeypatch.setattr("otro_service.engines.embedded.SCORED_TOKENS_A_STEP", 48)
     with embedded(tmp_path) as pipeline:
         asyncio.run(check(pipeline))
 

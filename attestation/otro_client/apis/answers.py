@@ -14,6 +14,8 @@ from otro_client.replies.parser import MadeCall, ReplyParser
 from otro_client.session.guest import Candidate, Event
 from otro_protocol.wire import ApiError
 
+_Row = tuple[str, float | None, dict[str, float] | None, int]
+
 
 class ChatChoice:
     ID, WHOLE, CHUNK = "chatcmpl", "chat.completion", "chat.completion.chunk"
@@ -56,25 +58,43 @@ class TextChoice:
     _LOGPROBS = ("tokens", "token_logprobs", "top_logprobs", "text_offset")
 
     def __init__(self, parser: ReplyParser, prompt: str, echo: bool, logprobs: bool) -> None:
+        """`prompt` is empty for one of ids."""
         self._parser = parser
-        self._opening = prompt if echo else ""
+        self._prompt, self._owes_echo = prompt, echo
         self._offset = len(prompt)
         self._logprobs = logprobs
 
     def chunk(self, event: Event) -> Json | None:
         parsed = self._parser.feed(event.text, last=event.finish is not None)
-        text, self._opening = self._opening + parsed.content, ""
-        if not (text or event.candidates or event.finish):
+        text, rows = self._echo(event.echo) if self._owes_echo else ("", [])
+        text += parsed.content
+        if event.candidates:
+            rows.append(self._row(event.candidates))
+        if not (text or rows or event.finish):
             return None
         logprobs = None
-        if event.candidates:
-            chosen, *top = event.candidates
-            likeliest = {candidate.text: candidate.logprob for candidate in [*top, chosen]}
-            values = (chosen.text, chosen.logprob, likeliest, self._offset)
-            logprobs = {name: [value] for name, value in zip(self._LOGPROBS, values, strict=True)}
-            # A character counts at its first byte, so that one which is split counts once.
-            self._offset += sum(byte & 0xC0 != 0x80 for byte in chosen.spelling)
+        if rows and self._logprobs:
+            logprobs = dict(zip(self._LOGPROBS, map(list, zip(*rows, strict=True)), strict=True))
         return {"text": text, "logprobs": logprobs, "finish_reason": event.finish}
+
+    def _echo(self, tokens: Sequence[list[Candidate]]) -> tuple[str, list[_Row]]:
+        self._owes_echo = False
+        if not tokens:
+            return self._prompt, []
+        spelled = b"".join(token[0].spelling for token in tokens).decode(errors="replace")
+        text = self._prompt or spelled
+        # What the tokenizer has put in front, such as a start token, is not in the text.
+        self._offset = min(0, -spelled.rfind(text))
+        (first, _, _, offset), *rest = map(self._row, tokens)
+        self._offset = len(text)
+        return text, [(first, None, None, offset), *rest]
+
+    def _row(self, candidates: list[Candidate]) -> _Row:
+        (chosen, *top), offset = candidates, max(0, self._offset)
+        likeliest = {candidate.text: candidate.logprob for candidate in [*top, chosen]}
+        # A character counts at its first byte, so that one which is split counts once.
+        self._offset += sum(byte & 0xC0 != 0x80 for byte in chosen.spelling)
+        return chosen.text, chosen.logprob, likeliest, offset
 
     def whole(self, chunks: list[Json]) -> Json:
         logprobs = _joined_logprobs(chunks, self._LOGPROBS) if self._logprobs else None

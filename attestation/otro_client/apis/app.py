@@ -8,7 +8,7 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from otro_client.apis import completions, status
+from otro_client.apis import completions, embeddings, status, tokenize
 from otro_client.apis.access import Access
 from otro_client.apis.gateway import Gateway
 from otro_client.apis.messages import routes as messages
@@ -18,7 +18,7 @@ from otro_client.apis.responses import routes as responses
 from otro_protocol.http.streaming import new_app
 from otro_protocol.wire import ApiError
 
-_APIS = (completions, responses, messages, status)
+_APIS = (completions, responses, messages, embeddings, tokenize, status)
 
 
 async def create_gateway(

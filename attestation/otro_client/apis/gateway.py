@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
@@ -20,9 +21,10 @@ from otro_client.apis.options import Options
 from otro_client.requests.composer import Composed, Composer
 from otro_client.requests.generation import Defaults
 from otro_client.requests.lengths import HideLengths
-from otro_client.session.guest import Event, GuestClient
+from otro_client.session.batch import Batch
+from otro_client.session.guest import Data, Event, GuestClient
 from otro_protocol import wire
-from otro_protocol.http.streaming import interleave, read_body
+from otro_protocol.http.streaming import read_body
 from otro_protocol.wire import ApiError
 
 B = TypeVar("B", bound=Body)
@@ -71,17 +73,47 @@ class Gateway:
 
         def plan(composer: Composer) -> Plan:
             self.check_model(model, composer.card.name)
+            if composer.card.embedding and not composer.card.embedding.made_up:
+                raise wire.only_embeds(composer.card.name)
             return Plan(composer.card, compose(composer))
 
         async def prepare(prompt: int, card: wire.ModelCard) -> wire.Request:
             return (await draft.for_card(card)).prompts[prompt].request
 
         draft = Draft(self.models, plan)
-        streams = [
-            self.models.guest.generate(composed.request, prompt, partial(prepare, prompt))
-            for prompt, composed in enumerate((await draft.begin()).prompts)
+        begun, generate = await draft.begin(), self.models.guest.generate
+        parts = [
+            partial(generate, composed.request, prompt, partial(prepare, prompt))
+            for prompt, composed in enumerate(begun.prompts)
         ]
-        return Answer(interleave(streams), draft)
+        return Answer(Batch(begun.card, begun.prompts[0].request.envelope.n).run(parts), draft)
+
+    async def fetch(
+        self, model: str, compose: Callable[[Composer], Sequence[wire.Request]]
+    ) -> tuple[Composer, list[Data]]:
+        """The ids or vectors for each request, all from the one model that is returned."""
+
+        def plan(composer: Composer) -> tuple[Composer, Sequence[wire.Request]]:
+            self.check_model(model, composer.card.name)
+            return composer, compose(composer)
+
+        async def prepare(index: int, card: wire.ModelCard) -> wire.Request:
+            _, remade = await draft.for_card(card)
+            is_same = (card.name, card.embedding) == (first.card.name, first.card.embedding)
+            if not is_same and len(requests) + len(remade) > 2:
+                message = "The service's model changed during this request. Send it again."
+                raise ApiError(message, status=503, code="model_changed")
+            return remade[index]
+
+        async def part(index: int) -> AsyncGenerator[tuple[int, Data]]:
+            yield index, await self.models.guest.fetch(requests[index], partial(prepare, index))
+
+        draft = Draft(self.models, plan)
+        first, requests = await draft.begin()
+        parts = [partial(part, index) for index in range(len(requests))]
+        async with aclosing(Batch(first.card).run(parts)) as results:
+            found = {index: data async for index, data in results}
+        return draft.made[0], [found[index] for index in range(len(requests))]
 
     def check_model(self, asked: str, served: str) -> None:
         name = asked[:200].lower()

@@ -29,6 +29,12 @@ OPENAI_HINTS = hints(
 TokenId = Annotated[int, Field(ge=0, lt=2**32)]
 
 
+def as_batch(given: Any) -> Any:
+    """A text or a list of ids stands for a batch of one."""
+    is_batch = isinstance(given, list) and given and isinstance(given[0], str | list)
+    return given if is_batch else [given]
+
+
 class TextPart(Object):
     type: str
     text: str
@@ -135,6 +141,7 @@ class Parameters(Asking):
 
     n: int = Field(1, ge=1, le=wire.MAX_CHOICES)
     max_tokens: TokenCount | None = None
+    min_tokens: int = Field(0, ge=0, lt=2**31)
     stop: Stops = []
     logit_bias: dict[str, Annotated[float, Field(ge=-wire.MAX_BIAS, le=wire.MAX_BIAS)]] = Field(
         {}, max_length=wire.MAX_BIASES
@@ -182,15 +189,14 @@ class CompletionParameters(Parameters):
         Annotated[list[str], Field(fail_fast=True)]
         | Annotated[list[Annotated[list[TokenId], Field(fail_fast=True)]], Field(fail_fast=True)]
     )
-    max_tokens: TokenCount | None = 16
+    max_tokens: int | None = Field(16, ge=0, lt=2**31)
     logprobs: int | None = Field(None, ge=0, le=wire.MAX_TOP_LOGPROBS)
     echo: bool = False
 
     @field_validator("prompt", mode="before")
     @classmethod
     def _as_batch(cls, prompt: Any) -> Any:
-        is_batch = isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list)
-        return prompt if is_batch else [prompt]
+        return as_batch(prompt)
 
     @classmethod
     def explain(cls, error: ErrorDetails) -> ApiError:

@@ -1,6 +1,7 @@
 """Translates the parameters of OpenAI's chats and completions for the composer."""
 
-from otro_client.apis.bodies import unsupported
+from dataclasses import replace
+
 from otro_client.apis.chats import answer_schema, to_conversation
 from otro_client.apis.parameters import (
     MAX_ANSWERS,
@@ -26,9 +27,13 @@ def compose_completion(completion: CompletionParameters, composer: Composer) -> 
     prompts = completion.prompt
     if len(prompts) * completion.n > MAX_ANSWERS:
         raise ApiError(f"A request can ask for {MAX_ANSWERS} answers at most.", param="prompt")
-    if completion.echo and (completion.logprobs is not None or not isinstance(prompts[0], str)):
-        raise unsupported("echo", "'echo' is not supported with logprobs or token ids.")
+    if completion.max_tokens == 0 and not completion.echo:
+        raise ApiError("'max_tokens' can be 0 only with 'echo'.", param="max_tokens")
     generation = _generation(completion, completion.max_tokens, completion.logprobs)
+    # Otherwise the gateway has all that it needs for an echo. Spellings come with logprobs.
+    is_plain = completion.logprobs is None and completion.max_tokens and isinstance(prompts[0], str)
+    if completion.echo and not is_plain:
+        generation = replace(generation, echo=True, top_logprobs=completion.logprobs or 0)
     schema = answer_schema(completion)
     return [composer.completion(prompt, generation, schema) for prompt in prompts]
 
@@ -54,6 +59,7 @@ def _generation(asked: Parameters, max_tokens: int | None, top_logprobs: int | N
     return asked.generation(
         n=asked.n,
         max_tokens=max_tokens,
+        min_tokens=asked.min_tokens,
         stop=tuple(asked.stop),
         logit_bias={int(id_): bias for id_, bias in asked.logit_bias.items()},
         top_logprobs=top_logprobs,

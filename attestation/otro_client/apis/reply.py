@@ -176,7 +176,15 @@ async def count_prompt(
     generation: Generation,
     names: Mapping[str, str],
 ) -> int:
-    """Only the guest has the tokenizer, and it tells the count with an answer's first token."""
+    """Only the guest has the tokenizer. An older one tells the count with an answer's token."""
+    try:
+        _, (data,) = await gateway.fetch(
+            model, lambda composer: [composer.to_tokenize(conversation, generation)]
+        )
+        return data.prompt_tokens
+    except ApiError as error:
+        if error.code != "unsupported_by_guest":
+            raise renamed(error, names) from None
     plain = replace(conversation, answer_schema=None, must_call=False)
     reply = Reply(gateway, model, plain, replace(generation, max_tokens=1), names)
     async for _ in reply.changes():

@@ -55,6 +55,13 @@ class Composer:
     def render(self, conversation: Conversation) -> Rendering:
         return self._style(conversation).render(conversation)
 
+    def to_tokenize(
+        self, source: Conversation | str, generation: Generation, add_special_tokens: bool = True
+    ) -> wire.Request:
+        """A conversation has the special tokens that its template writes, and no others."""
+        prompt = source if isinstance(source, str) else self.render(source)
+        return self._padding.to_tokenize(prompt, generation, add_special_tokens)
+
     def chat(self, conversation: Conversation, generation: Generation) -> Composed:
         style, schema, forced = (
             self._style(conversation),

@@ -24,10 +24,13 @@ class Generation:
     sampling: Mapping[str, Any] = field(default_factory=dict)
     n: int = 1
     max_tokens: int | None = None
+    min_tokens: int = 0
     stop: tuple[str, ...] = ()
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     # None for no logprobs at all.
     top_logprobs: int | None = None
+    # The logprobs of the prompt's tokens too. Only then may `max_tokens` be 0.
+    echo: bool = False
     cache_key: str | None = None
     # None for the gateway's default.
     hide_lengths: HiddenLengths | Literal[False] | None = None

@@ -40,11 +40,10 @@ class Padding:
     ) -> wire.Request:
         lengths = self._lengths(generation, constraint)
         hides_prompt = bool(lengths and lengths.prompt_buckets)
-        kind, data = _prompt_bytes(prompt)
-        padded = (
-            data.ljust(lengths.prompt_size(len(data)), wire.PADDING) if lengths else wire.pad(data)
-        )
+        kind, data = prompt_bytes(prompt)
+        padded = _pad(data, lengths)
         control = prompt.bitmap(len(padded)) if isinstance(prompt, Rendering) else b""
+        self._check_limits(generation, constraint)
 
         stops_at_controls = any(map(self._control_names.search, generation.stop))
         wants_marks = reads_controls or stops_at_controls or bool(constraint.table)
@@ -71,26 +70,61 @@ class Padding:
             max_tokens=generation.max_tokens,
             top_logprobs=generation.top_logprobs,
             cache_key=hashlib.sha256(cache_key.encode()).hexdigest() if cache_key else None,
-            overlap=self._defaults.overlap and not hides_prompt,
+            overlap=self._defaults.overlap and not hides_prompt and not generation.echo,
             sampling=sampling,
             grammar_size=len(constraint.table),
             mark_controls=marks,
             hide_biases=hides_biases,
             answer_buckets=lengths.answer_buckets if lengths else None,
             prompt_buckets=lengths.prompt_buckets if lengths else None,
+            min_tokens=generation.min_tokens,
+            echo=generation.echo,
         )
         padded_stops = tuple(stop.ljust(stop_size, wire.PADDING) for stop in stops)
         return wire.Request(
             envelope, padded, control, biases, schema, padded_stops, constraint.table
         )
 
+    def to_tokenize(
+        self, prompt: Rendering | str, generation: Generation, add_special_tokens: bool
+    ) -> wire.Request:
+        """No engine is involved, so any guest that tokenizes can hide the count."""
+        if Feature.TOKENIZE not in self._card.features:
+            raise lacking("give a prompt's tokens", "prompt")
+        lengths = chosen_lengths(generation.hide_lengths, self._defaults)
+        padded = _pad(prompt_bytes(prompt)[1], lengths)
+        if isinstance(prompt, Rendering):
+            control = prompt.bitmap(len(padded))
+        else:
+            # A chat in which every control token acts is a text without the start token.
+            control = b"" if add_special_tokens else b"\xff" * (len(padded) // 8)
+        envelope = wire.Envelope(
+            prompt_kind="chat" if control else "text",
+            prompt_size=len(padded),
+            tokenize=(lengths and lengths.prompt_buckets) or wire.Buckets(),
+        )
+        return wire.Request(envelope, padded, control)
+
+    def _check_limits(self, generation: Generation, constraint: Constraint) -> None:
+        least, most = generation.min_tokens, generation.max_tokens
+        if most is not None and least > most:
+            raise ApiError("'min_tokens' is above 'max_tokens'.", param="min_tokens")
+        if least and (constraint.table or constraint.unsafe_schema is not None):
+            message = (
+                "'min_tokens' can't go with a schema, a forced call or a strict tool, since a "
+                "grammar may allow nothing but the end."
+            )
+            raise ApiError(message, code="unsupported_parameter", param="min_tokens")
+        if least and Feature.MIN_TOKENS not in self._card.features:
+            raise lacking("keep an answer from ending", "min_tokens")
+        if generation.echo and Feature.ECHO not in self._card.features:
+            raise lacking("give the tokens of a prompt with their logprobs", "echo")
+
     def _lengths(self, generation: Generation, constraint: Constraint) -> HiddenLengths | None:
         def refusal(message: str) -> ApiError:
             return ApiError(message, param="hide_lengths")
 
-        if generation.hide_lengths is False and self._defaults.hide_lengths:
-            raise refusal("This gateway hides lengths for all requests, and one cannot opt out.")
-        if not (lengths := generation.hide_lengths or self._defaults.hide_lengths):
+        if not (lengths := chosen_lengths(generation.hide_lengths, self._defaults)):
             return None
         if constraint.unsafe_schema is not None:
             raise refusal("This schema needs the unsafe grammar, which shows the host the answer.")
@@ -133,6 +167,19 @@ class Padding:
         return b"".join(wire.BIAS.pack(*bias) for bias in biases.items()), False
 
 
+def chosen_lengths(
+    asked: HiddenLengths | Literal[False] | None, defaults: Defaults
+) -> HiddenLengths | None:
+    if asked is False and defaults.hide_lengths:
+        message = "This gateway hides lengths for all requests, and one cannot opt out."
+        raise ApiError(message, param="hide_lengths")
+    return asked or defaults.hide_lengths
+
+
+def _pad(data: bytes, lengths: HiddenLengths | None) -> bytes:
+    return data.ljust(lengths.prompt_size(len(data)), wire.PADDING) if lengths else wire.pad(data)
+
+
 def lacking(ability: str, param: str) -> ApiError:
     message = (
         f"No prompt was sent. The guest's release cannot {ability}. Ask the operator to upgrade."
@@ -157,7 +204,7 @@ def _unsafe_schema(constraint: Constraint) -> bytes:
     return schema
 
 
-def _prompt_bytes(prompt: Prompt) -> tuple[Literal["chat", "text", "ids"], bytes]:
+def prompt_bytes(prompt: Prompt) -> tuple[Literal["chat", "text", "ids"], bytes]:
     kind: Literal["chat", "text", "ids"]
     if isinstance(prompt, Rendering):
         kind, data = "chat", prompt.text.encode()

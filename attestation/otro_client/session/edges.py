@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from otro_protocol.wire import MAX_BUCKET_TOKENS, AnswerHead, Buckets, Frame
+from otro_protocol.wire import MAX_BUCKET_TOKENS, AnswerHead, Buckets, Frame, FrameKind
 
 Framed = tuple[AnswerHead, Frame]
 
@@ -27,7 +27,7 @@ async def read_to_an_edge(
             async with aclosing(frames):
                 async for head, frame in frames:
                     queue.put_nowait((head, frame))
-                    counts[frame.choice] += 1
+                    counts[frame.choice] += frame.kind != FrameKind.PROMPT_TOKEN
                     if counts[frame.choice] > edge:
                         if not is_wanted:
                             break

@@ -1,7 +1,7 @@
 """The gateway's connection to a guest: sends padded requests and opens the frames that return."""
 
 import struct
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -48,6 +48,16 @@ class Event:
     prompt_tokens: int
     cached_tokens: int
     is_token: bool
+    # If asked for: the prompt's tokens, each as `candidates`. The first has no true logprobs.
+    echo: Sequence[list[Candidate]] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class Data:
+    """What a guest gives in place of an answer: ids in rows, or a vector in each row."""
+
+    prompt_tokens: int
+    rows: list[bytes]
 
 
 class GuestClient:
@@ -70,11 +80,16 @@ class GuestClient:
         if buckets := request.envelope.answer_buckets:
             frames = read_to_an_edge(frames, buckets, request.envelope.n)
         unfinished, ends = request.envelope.n, []
+        echo: list[list[Candidate]] = []
         async with aclosing(frames):
             async for head, frame in frames:
                 if frame.kind == FrameKind.PADDING:
                     continue
-                event = _open(frame, head, prompt)
+                if frame.kind == FrameKind.PROMPT_TOKEN:
+                    echo.append(_candidates(frame, head))
+                    continue
+                del echo[: -head.prompt_tokens]  # Those of pads.
+                event = _open(frame, head, prompt, echo)
                 unfinished -= event.finish is not None
                 if buckets and event.finish:
                     # A caller that learnt of the end now would show it, by its next request.
@@ -82,9 +97,15 @@ class GuestClient:
                     event = replace(event, finish=None)
                 yield event
         if unfinished:
-            raise ApiError("The guest's answer broke off.", status=502, code="guest_failed")
+            raise _broke_off()
         for event in ends:
             yield event
+
+    async def fetch(self, request: wire.Request, prepare: Prepare | None = None) -> Data:
+        frames = [framed async for framed in self._frames(request, prepare)]
+        if not frames or frames[-1][1].kind != FrameKind.STOP:
+            raise _broke_off()
+        return Data(frames[0][0].prompt_tokens, [frame.text for _, frame in frames[:-1]])
 
     async def _frames(
         self, request: wire.Request, prepare: Prepare | None
@@ -158,19 +179,27 @@ async def _check_status(response: httpx.Response) -> None:
     raise ApiError(message, status=response.status_code, code=code, param=param, retry_after=wait)
 
 
-def _open(frame: Frame, head: AnswerHead, prompt: int) -> Event:
+def _broke_off() -> ApiError:
+    return ApiError("The guest's answer broke off.", status=502, code="guest_failed")
+
+
+def _candidates(frame: Frame, head: AnswerHead) -> list[Candidate]:
+    candidates = []
+    for rank, (logprob,) in enumerate(struct.iter_unpack("<f", frame.logprobs)):
+        start = rank * head.token_size + 1
+        spelling = frame.spellings[start : start + frame.spellings[start - 1]]
+        candidates.append(Candidate(spelling, max(_IMPOSSIBLE, logprob)))
+    return candidates
+
+
+def _open(frame: Frame, head: AnswerHead, prompt: int, echo: Sequence[list[Candidate]]) -> Event:
     if frame.kind == FrameKind.ENGINE_FAILED:
         raise wire.engine_failed()
     if frame.kind == FrameKind.REVOKED:
         raise wire.not_admitted()
-    candidates = []
-    if frame.kind == FrameKind.TOKEN:
-        for rank, (logprob,) in enumerate(struct.iter_unpack("<f", frame.logprobs)):
-            start = rank * head.token_size + 1
-            spelling = frame.spellings[start : start + frame.spellings[start - 1]]
-            candidates.append(Candidate(spelling, max(_IMPOSSIBLE, logprob)))
+    candidates = _candidates(frame, head) if frame.kind == FrameKind.TOKEN else []
     # The mark of a control token becomes a surrogate, which a reply's parser looks for.
     text = frame.text.rstrip(wire.PADDING).decode(errors="surrogateescape")
     finish = _FINISH.get(frame.kind)
     counts = head.prompt_tokens, frame.cached_tokens
-    return Event(prompt, frame.choice, text, candidates, finish, *counts, is_token=not finish)
+    return Event(prompt, frame.choice, text, candidates, finish, *counts, not finish, echo)

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 
 from otro import SecretIds
 from otro_base.moved import forward
-from otro_protocol.wire import ApiError, Sampling
+from otro_protocol.wire import ApiError, Embedding, Sampling
 from otro_service.network_config import why_pads_show
 
 forward(__name__, attention="otro_service.network")
@@ -36,6 +36,16 @@ class Job:
     grammar: bytes = b""  # A padded automaton.
     # Only if copies of its first id pad the prompt in front: how many ids are real, as a uint32.
     prompt_count: bytes = b""
+    min_tokens: int = 0  # None of the first so many is an end token, even with `ignore_eos`.
+    scores_prompt: bool = False  # It needs `top_logprobs`.
+
+
+@dataclass(frozen=True, repr=False)
+class Scores:
+    """What a step has for its token, for each of a prompt's tokens but the first."""
+
+    candidates: SecretIds
+    logprobs: bytes
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,6 +58,7 @@ class Step:
     # With logprobs: the token and then the likeliest ones, and a little-endian float32 for each.
     candidates: SecretIds | None = None
     logprobs: bytes = b""
+    prompt_scores: Scores | None = None  # In the first step of a job that scores its prompt.
 
 
 class Engine(Protocol):
@@ -56,6 +67,13 @@ class Engine(Protocol):
 
     @property
     def running_jobs(self) -> int: ...
+
+    @property
+    def embedding(self) -> Embedding | None:
+        """What `embed` gives, if it may be called."""
+
+    async def embed(self, prompt: SecretIds) -> bytes:
+        """Little-endian float32s. The caller has checked the ids and their number."""
 
     def generate(self, job: Job) -> AsyncGenerator[Step]:
         """Closing the generator frees the job. A refused job or a dead engine raises ApiError."""

@@ -17,15 +17,24 @@ from otro import SecretIds
 from otro_protocol import wire
 from otro_service.batch import MAX_TOKENS_A_STEP
 from otro_service.device import upload
-from otro_service.engines import HeadStart, Job, Step, can_skip_pads, check_prompt, schema_refused
+from otro_service.engines import (
+    HeadStart,
+    Job,
+    Scores,
+    Step,
+    can_skip_pads,
+    check_prompt,
+    schema_refused,
+)
 from otro_service.engines.sampler import Sampler
 from otro_service.engines.steering import token_symbols
 from otro_service.grammars.walk import Grammar, Vocabulary
 from otro_service.model import ServedModel
-from otro_service.network import load_network, next_logits, use_fused_attention
+from otro_service.network import last_logits, load_network, next_logits, use_fused_attention
 
 MAX_RUNNING_JOBS = 8  # Each has its own KV cache; further jobs wait.
 PREFILL_TOKENS_A_STEP = {"cpu": 256, "cuda": MAX_TOKENS_A_STEP}
+SCORED_TOKENS_A_STEP = 256  # Each has a row as long as the vocabulary.
 
 
 @dataclass
@@ -42,6 +51,7 @@ class EmbeddedEngine:
         disable_progress_bar()
         self.alive = True
         self.running_jobs = 0
+        self.embedding = None
         self._model = model
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         dtype = "auto" if self._device == "cuda" else torch.float32
@@ -73,6 +83,9 @@ class EmbeddedEngine:
                 self.running_jobs -= 1
                 self._free(steps.close)
         raise wire.engine_failed()
+
+    async def embed(self, prompt: SecretIds) -> bytes:
+        raise wire.only_generates(self._model.card.name)
 
     async def can_pad_prompts(self) -> bool:
         config = self._network.config.get_text_config()
@@ -110,7 +123,11 @@ class EmbeddedEngine:
         if job.prompt_count:
             real = upload(np.frombuffer(job.prompt_count, np.int32), self._device)
             progress.pads = len(prompt) - real
-        logits = self._advance(progress, prompt)
+        scores = None
+        if job.scores_prompt:
+            logits, scores = yield from self._score(progress, prompt, job.top_logprobs or 0)
+        else:
+            logits = self._advance(progress, prompt)
         while progress.tokens < len(prompt):
             yield None
             logits = self._advance(progress, prompt)
@@ -120,6 +137,8 @@ class EmbeddedEngine:
                 matcher.consume_token(int(latest))
             elif grammar:
                 grammar.advance(latest := sampler.choose(grammar.restrict(logits)))
+            elif count <= job.min_tokens:
+                latest = sampler.choose(logits.index_fill(0, self._end_ids.long(), -torch.inf))
             else:
                 latest = sampler.choose(logits)
             finish: Literal["stop", "length"] | None = None
@@ -129,11 +148,23 @@ class EmbeddedEngine:
                 finish = "length"
             candidates, logprobs = None, b""
             if job.top_logprobs is not None:
-                ranked = torch.cat([latest, logits.topk(job.top_logprobs).indices])
-                candidates = _from_device(ranked)
-                logprobs = logits.log_softmax(0)[ranked].cpu().numpy().tobytes()
-            yield Step(_from_device(latest), finish, 0, candidates, logprobs)
-            logits = next_logits(self._network, latest, progress.cache, progress.pads)
+                candidates, logprobs = _ranked(logits[None], latest, job.top_logprobs)
+            yield Step(_from_device(latest), finish, 0, candidates, logprobs, scores)
+            logits, scores = next_logits(self._network, latest, progress.cache, progress.pads), None
+
+    def _score(
+        self, progress: _Progress, prompt: torch.Tensor, top: int
+    ) -> Generator[None, None, tuple[torch.Tensor, Scores]]:
+        """Prefills, and also gives the logits for the answer's first token."""
+        parts = []
+        while len(ids := prompt[progress.tokens :][:SCORED_TOKENS_A_STEP]):
+            logits = last_logits(self._network, ids, progress.cache, progress.pads, len(ids))
+            following = prompt[progress.tokens + 1 :][: len(ids)]
+            parts.append(_ranked(logits[: len(following)], following, top))
+            progress.tokens += len(ids)
+            yield None
+        candidates = SecretIds(b"".join(bytes(ids) for ids, _ in parts))
+        return logits[-1], Scores(candidates, b"".join(logprobs for _, logprobs in parts))
 
     def _to_device(self, ids: SecretIds) -> torch.Tensor:
         return torch.from_numpy(np.frombuffer(bytes(ids), np.int32).copy()).to(self._device).long()
@@ -172,6 +203,12 @@ class EmbeddedEngine:
         if matcher.is_error():
             raise schema_refused()
         return logits.masked_fill(mask[: len(logits)].to(self._device) == 0, -torch.inf)
+
+
+def _ranked(logits: torch.Tensor, chosen: torch.Tensor, top: int) -> tuple[SecretIds, bytes]:
+    """For each row, its token and then the likeliest ones, and their logprobs."""
+    ranked = torch.cat([chosen[:, None], logits.topk(top).indices], 1)
+    return _from_device(ranked), logits.log_softmax(1).gather(1, ranked).cpu().numpy().tobytes()
 
 
 def _from_device(ids: torch.Tensor) -> SecretIds:

@@ -2,7 +2,7 @@
 
 Like vLLM, it batches all jobs into steps, prefills in chunks and caches prefixes in whole blocks.
 Its answer repeats the prompt, pads and all, so that answers which get mixed up show. It ignores
-grammars and biases.
+grammars and biases. It also makes vectors up.
 """
 
 import asyncio
@@ -14,13 +14,16 @@ from dataclasses import dataclass, field
 from itertools import cycle, takewhile
 from time import monotonic
 
+import numpy as np
+
 from otro import SecretIds
 from otro_protocol import wire
 from otro_service.batch import MAX_TOKENS_A_STEP
-from otro_service.engines import Job, Step
+from otro_service.engines import Job, Scores, Step
 from otro_service.engines.shifted import shift, unshift
 
 BLOCK_TOKENS = 16
+MADE_UP_DIMENSIONS = 1536  # As many as applications expect of OpenAI's usual model.
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class _Sequence:
     job: Job
     blocks: list[bytes]
     answer: Iterator[int]
+    latest: int
     steps: asyncio.Queue[Step | None] = field(default_factory=asyncio.Queue)
     cached: int = 0
     prefilled: int = 0
@@ -49,7 +53,7 @@ class _Sequence:
 class PacedEngine:
     """`answer` maps a prompt's shifted ids to the answer's ids, shifted or not.
 
-    If they run out, `end_id` ends the answer.
+    If they run out, `end_id` ends the answer, after repeating the last one up to `min_tokens`.
     """
 
     def __init__(
@@ -59,6 +63,9 @@ class PacedEngine:
         end_id: int = 0,
     ) -> None:
         self.alive = True
+        self.embedding = wire.Embedding(
+            dimensions=MADE_UP_DIMENSIONS, normalized=True, made_up=True
+        )
         self.steps_taken = 0
         self.tokens_prefilled = 0
         self._pace, self._answer, self._end_id = pace, answer, end_id
@@ -74,7 +81,8 @@ class PacedEngine:
         if job.unsafe_schema:
             raise wire.ApiError("The paced engine cannot follow a schema.", code="invalid_schema")
         blocks = _block_hashes(job) if self._pace.cache_blocks and not job.prompt_count else []
-        sequence = _Sequence(job, blocks, iter(self._answer(shift(job.prompt))))
+        prompt = shift(job.prompt)
+        sequence = _Sequence(job, blocks, iter(self._answer(prompt)), prompt[-1])
         self._sequences[sequence] = None
         if self._stepping is None or self._stepping.done():
             self._stepping = asyncio.create_task(self._step_until_idle())
@@ -86,6 +94,19 @@ class PacedEngine:
         finally:
             self._sequences.pop(sequence, None)
         raise wire.engine_failed()
+
+    async def embed(self, prompt: SecretIds) -> bytes:
+        """Each id adds a fixed row of 1 and -1, so texts with tokens in common lie close."""
+        await asyncio.sleep(self._pace.seconds([range(len(prompt))]))
+        keys = np.random.default_rng(0).integers(2**32, size=MADE_UP_DIMENSIONS, dtype=np.uint32)
+        # With the half, no sum is zero.
+        total = np.full(MADE_UP_DIMENSIONS, 0.5 - len(prompt))
+        for start in range(0, len(prompt), 256):
+            ids = np.frombuffer(bytes(prompt[start : start + 256]), np.uint32)
+            mixed = (ids[:, None] * np.uint32(0x9E3779B1) ^ keys) * (keys | 1)
+            total += 2 * (mixed >> 31).sum(0, np.int64)
+        vector: bytes = (total / np.sqrt((total * total).sum())).astype("<f4").tobytes()
+        return vector
 
     async def can_pad_prompts(self) -> bool:
         return True
@@ -133,12 +154,18 @@ class PacedEngine:
 
     def _emit(self, sequence: _Sequence) -> None:
         job, token = sequence.job, next(sequence.answer, None)
+        if token is None and sequence.generated < job.min_tokens:
+            token = sequence.latest
         sequence.generated += 1
-        ids = unshift([self._end_id if token is None else token])
-        candidates, logprobs = None, b""
+        sequence.latest = self._end_id if token is None else token
+        ids = unshift([sequence.latest])
+        candidates, logprobs, scores = None, b"", None
         if job.top_logprobs is not None:
             candidates = SecretIds(bytes(ids) * (1 + job.top_logprobs))
             logprobs = struct.pack("<f", 0) * len(candidates)
+            if job.scores_prompt and sequence.generated == 1:
+                later = np.frombuffer(bytes(job.prompt[1:]), np.int32).repeat(len(candidates))
+                scores = Scores(SecretIds(later.tobytes()), bytes(later.nbytes))
         ends = token is None and not job.sampling.ignore_eos
         is_full = sequence.generated == job.max_tokens
         step = Step(
@@ -147,6 +174,7 @@ class PacedEngine:
             sequence.cached,
             candidates,
             logprobs,
+            scores,
         )
         sequence.steps.put_nowait(step)
         if step.finish:

@@ -20,10 +20,10 @@ def shift(ids: SecretIds) -> list[int]:
     return shifted
 
 
-def unshift(ids: Sequence[int]) -> SecretIds:
+def unshift(ids: Sequence[int] | NDArray[np.int32]) -> SecretIds:
     return SecretIds(unshift_to_array(ids).tobytes())
 
 
-def unshift_to_array(ids: Sequence[int]) -> NDArray[np.int32]:
+def unshift_to_array(ids: Sequence[int] | NDArray[np.int32]) -> NDArray[np.int32]:
     """Ids that were never shifted, such as an engine's own for warming up, stay as they are."""
     return np.asarray(ids, np.int32) & np.int32(SHIFT - 1)

@@ -21,8 +21,9 @@ from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
+from otro import SecretIds
 from otro_protocol import architectures, wire
-from otro_service.engines import Job, Step, check_prompt, schema_refused
+from otro_service.engines import Job, Scores, Step, check_prompt, schema_refused
 from otro_service.engines.shifted import SHIFT, shift, unshift
 from otro_service.model import ServedModel
 
@@ -32,6 +33,7 @@ class VllmEngine:
         """A confidential engine refuses a model for which vLLM may read ids on the CPU."""
         self._end_ids, self._vocab_size = sorted(model.end_ids), model.vocab_size
         self._can_pad: bool | None = None
+        self.embedding = model.card.embedding
         config = derive_config(model)
         if confidential:
             check_config(config)
@@ -62,6 +64,9 @@ class VllmEngine:
             refused = wire.ApiError("The engine refused these sampling parameters.")
             raise (schema_refused() if job.unsafe_schema else refused) from None
 
+    async def embed(self, prompt: SecretIds) -> bytes:
+        raise wire.engine_failed()
+
     async def can_pad_prompts(self) -> bool:
         """Only the worker knows which attention kernels it has chosen."""
         if self._can_pad is None and self.alive:
@@ -82,9 +87,12 @@ class VllmEngine:
                 "grammar": job.grammar,
                 "biases": job.biases,
                 "prompt_count": job.prompt_count,
+                # vLLM's own would be ignored with `ignore_eos`, and keeps end tokens in a set.
+                "min_tokens": job.min_tokens,
             },
             # A padded prompt's blocks hold later tokens than their hashes say.
-            skip_reading_prefix_cache=bool(job.prompt_count),
+            skip_reading_prefix_cache=bool(job.prompt_count) or job.scores_prompt,
+            prompt_logprobs=job.top_logprobs if job.scores_prompt else None,
             logprobs=job.top_logprobs,
             flat_logprobs=True,
             structured_outputs=StructuredOutputsParams(json=schema) if schema else None,
@@ -139,4 +147,13 @@ def _steps(output: Any) -> Iterator[Step]:
             logprobs = struct.pack(f"<{len(candidates)}f", *flat.logprobs[row])
         finish = sequence.finish_reason if position == len(sequence.token_ids) - 1 else None
         cached = output.num_cached_tokens or 0
-        yield Step(unshift([token]), finish, cached, candidates, logprobs)
+        scores = _scores(output.prompt_logprobs) if output.prompt_logprobs else None
+        yield Step(unshift([token]), finish, cached, candidates, logprobs, scores)
+
+
+def _scores(flat: Any) -> Scores:
+    """From vLLM's arrays, so that none of it is ever an int or a float."""
+    ids, logprobs = flat._token_ids.view(), flat._logprobs.view()
+    if len(ids) and not ids[0] & SHIFT:
+        raise wire.engine_failed()
+    return Scores(unshift(ids), logprobs.tobytes())

@@ -131,18 +131,25 @@ def _add_request(original: Callable[..., None]) -> Callable[..., None]:
 def _copy_output(original: Callable[..., None]) -> Callable[..., None]:
     """Shifts on the accelerator. The model runner goes on with its own, unshifted tensor."""
 
-    def copy_output(self: object, *, sampler_output: Any, **rest: object) -> None:
-        if (logprobs := sampler_output.logprobs_tensors) is not None:
-            logprobs = logprobs._replace(
-                logprob_token_ids=logprobs.logprob_token_ids | SHIFT,
-                # Nothing reads the rank of the chosen token, and it would be a small int.
-                selected_token_ranks=torch.ones_like(logprobs.selected_token_ranks),
-            )
+    def copy_output(self: object, *, sampler_output: Any, **rest: Any) -> None:
+        prompts = rest["model_runner_output"].prompt_logprobs_dict
+        prompts.update({name: _shift_logprobs(scores) for name, scores in prompts.items()})
+        logprobs = _shift_logprobs(sampler_output.logprobs_tensors)
         sampled = sampler_output.sampled_token_ids | SHIFT
         shifted = replace(sampler_output, sampled_token_ids=sampled, logprobs_tensors=logprobs)
         original(self, sampler_output=shifted, **rest)
 
     return copy_output
+
+
+def _shift_logprobs(logprobs: Any) -> Any:
+    if logprobs is None:
+        return None
+    return logprobs._replace(
+        logprob_token_ids=logprobs.logprob_token_ids | SHIFT,
+        # Nothing reads the rank of the chosen token, and it would be a small int.
+        selected_token_ranks=torch.ones_like(logprobs.selected_token_ranks),
+    )
 
 
 def _accept_tokens(original: Callable[..., bool]) -> Callable[..., bool]:

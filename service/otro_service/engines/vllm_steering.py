@@ -1,4 +1,4 @@
-"""The logits processor that applies grammars and biases in vLLM's engine process.
+"""The logits processor that applies grammars, biases and `min_tokens` in vLLM's engine process.
 
 The CPU knows which sequences have either, the size of a table and how many tokens a sequence has.
 """
@@ -28,6 +28,7 @@ class Extras:
     grammar: bytes = b""
     biases: bytes = b""
     prompt_count: bytes = b""
+    min_tokens: int = 0
     # The slot in which it last ran, until another takes that, and then the states that were there.
     slot: int | None = None
     states: torch.Tensor | None = None
@@ -55,6 +56,8 @@ class Steering(LogitsProcessor):  # type: ignore[misc]
         self._grammars = Grammars(vocabulary, slots)
         self._occupants: WeakValueDictionary[int, Extras] = WeakValueDictionary()
         self._has_grammar, self._has_biases = np.zeros((2, slots), bool)
+        self._min_tokens = np.zeros(slots, np.int64)
+        self._end_ids = upload(np.array([end for end in ends if end < size], int), self._device)
         shape = slots, wire.MAX_BIASES
         self._bias_ids = torch.zeros(shape, dtype=torch.int64, device=self._device)
         self._bias_values = torch.zeros(shape, device=self._device)
@@ -78,7 +81,8 @@ class Steering(LogitsProcessor):  # type: ignore[misc]
             self._bias_ids[req_idx], self._bias_values[req_idx] = biases
         self._has_grammar[req_idx] = bool(extras.grammar)
         self._has_biases[req_idx] = bool(extras.biases)
-        return bool(extras.grammar or extras.biases)
+        self._min_tokens[req_idx] = extras.min_tokens
+        return bool(extras.grammar or extras.biases or extras.min_tokens)
 
     def apply(self, logits: torch.Tensor, ctx: Any) -> torch.Tensor:
         """Without speculative decoding, a sequence has one row, and the CPU has its length."""
@@ -90,9 +94,12 @@ class Steering(LogitsProcessor):  # type: ignore[misc]
         lengths = ctx.seq_lens_upper_bound_np[: len(slots)]
         # What a row samples in the middle of a prefill is thrown away.
         is_sampling = lengths >= self._requests.prefill_len.np[slots]
+        generated = lengths - self._requests.prompt_len.np[slots]
         if len(rows := np.flatnonzero(self._has_grammar[slots] & is_sampling)):
-            generated = lengths[rows] - self._requests.prompt_len.np[slots[rows]]
-            self._grammars.restrict(logits, ctx.input_ids, rows, slots[rows], generated)
+            self._grammars.restrict(logits, ctx.input_ids, rows, slots[rows], generated[rows])
+        if len(rows := np.flatnonzero((generated < self._min_tokens[slots]) & is_sampling)):
+            places = upload(rows, self._device)[:, None] * logits.stride(0) + self._end_ids
+            logits.view(-1).index_fill_(0, places.flatten(), -torch.inf)
         return logits
 
     def _vacate(self, slot: int) -> None:

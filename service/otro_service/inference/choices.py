@@ -6,29 +6,31 @@ from dataclasses import dataclass
 from functools import partial
 
 from otro import Tokenizer
-from otro.stream import DecodeStream
 from otro_protocol import wire
 from otro_protocol.wire import Frame, FrameKind
 from otro_service.engines import Step
 from otro_service.inference.batched import Batched
+from otro_service.inference.streams import Streams
 
 
 @dataclass(frozen=True, repr=False)
 class Choice:
     index: int
-    stream: DecodeStream
+    streams: Streams
     tokenizer: Tokenizer
     decoding: Batched
 
     async def frames(self, steps: AsyncGenerator[Step]) -> AsyncGenerator[Frame]:
         """One frame for each token, and a last one that says why the choice ended."""
-        stream = self.stream
+        stream = self.streams.first
 
         def decode(step: Step) -> Frame:
+            nonlocal stream
             if step.finish == "stop":
-                blank = wire.PADDING * stream.frame_size
-                return Frame(FrameKind.END_TOKEN, self.index, step.cached_tokens, blank)
-            return self._token_frame(step, stream.step(step.token))
+                return Frame(FrameKind.END_TOKEN, self.index, step.cached_tokens, self._filled(b""))
+            text = stream.step(step.token)
+            stream = self.streams.after(step.token) or stream
+            return self._token_frame(step, text)
 
         async with aclosing(steps):
             async for step in steps:
@@ -37,7 +39,7 @@ class Choice:
                     break
             else:
                 raise wire.engine_failed()
-        text = await self.decoding.call(stream.finish)
+        text = self._filled(await self.decoding.call(stream.finish))
         kind = FrameKind.STOP if step.finish == "stop" or stream.stopped else FrameKind.LENGTH
         yield Frame(kind, self.index, step.cached_tokens, text)
 
@@ -48,10 +50,13 @@ class Choice:
 
         Only the core sees where the answer ends. To this code every frame but the last is a token.
         """
-        stream, count, edge = self.stream.padded(end_ids), 0, next(edges)
+        stream, count, edge = self.streams.first.padded(end_ids), 0, next(edges)
 
         def decode(step: Step) -> Frame:
+            nonlocal stream
             kind, text = stream.step(step.token)
+            if later := self.streams.after(step.token):
+                stream = later.padded(end_ids)
             return self._token_frame(step, text, kind)
 
         async with aclosing(steps):
@@ -66,9 +71,13 @@ class Choice:
             else:
                 raise wire.engine_failed()
         kind, text = await self.decoding.call(stream.finish)
+        text = self._filled(text)
         yield Frame(FrameKind.PADDING, self.index, step.cached_tokens, text, hidden_kind=kind)
 
     def _token_frame(self, step: Step, text: bytes, hidden_kind: bytes = b"") -> Frame:
         spellings = b"" if step.candidates is None else self.tokenizer.spell(step.candidates)
-        parts = text, spellings, step.logprobs, hidden_kind
+        parts = self._filled(text), spellings, step.logprobs, hidden_kind
         return Frame(FrameKind.TOKEN, self.index, step.cached_tokens, *parts)
+
+    def _filled(self, text: bytes) -> bytes:
+        return text.ljust(self.streams.frame_size, wire.PADDING)

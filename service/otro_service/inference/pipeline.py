@@ -7,9 +7,9 @@ import asyncio
 import hmac
 import logging
 import secrets
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack, aclosing, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -22,10 +22,14 @@ from otro_protocol import wire
 from otro_protocol.features import Feature, relied_on
 from otro_protocol.http.streaming import interleave
 from otro_protocol.wire import AnswerHead, ApiError, Buckets, Envelope, Frame, FrameKind
-from otro_service.engines import Engine, Job
+from otro_service.engines import Engine, Job, Step
 from otro_service.inference.batched import Batched
 from otro_service.inference.choices import Choice
+from otro_service.inference.data import data_answer, id_rows
+from otro_service.inference.echo import Echo
+from otro_service.inference.embedding import Inputs, embed_all
 from otro_service.inference.prefill import Prefill, Prompt
+from otro_service.inference.streams import Streams
 from otro_service.model import ServedModel
 from otro_service.tenancy.quotas import Quota, Ticket
 from otro_service.tuning import Budget, TuningCollector, autotune
@@ -34,6 +38,7 @@ log = logging.getLogger("otro")
 
 T = TypeVar("T")
 _MAX_BIAS_BITS = int(np.float32(wire.MAX_BIAS).view(np.uint32))
+_MOST_TOKENS_A_BYTE = 4  # NFC can make a text three times as long.
 
 
 class Pipeline:
@@ -47,6 +52,7 @@ class Pipeline:
         self.model, self.engine = model, engine
         self._tokenizer = tokenizer
         self.prefill = prefill or Prefill(tokenizer, engine, model.card.context_length)
+        self._inputs = Inputs(tokenizer, model)
         self.tuning_metrics: TuningCollector | None = None
         self._boot_secret = secrets.token_bytes(32)
         # The tokenizer's calls block. With threads of their own, answers don't wait for prompts.
@@ -72,17 +78,25 @@ class Pipeline:
 
     async def features(self) -> tuple[Feature, ...]:
         """Those that a request's envelope may rely on, with this model and engine."""
+        embedding = self.engine.embedding
+        if embedding and not embedding.made_up:
+            return Feature.TOKENIZE, Feature.EMBEDDINGS
         possible = {
             Feature.GRAMMAR: any(end < self.model.vocab_size for end in self.model.end_ids),
             Feature.CONTROL_MARKS: True,
             Feature.HIDDEN_BIASES: True,
             Feature.HIDDEN_ANSWER_LENGTH: True,
             Feature.HIDDEN_PROMPT_LENGTH: await self.engine.can_pad_prompts(),
+            Feature.TOKENIZE: True,
+            Feature.ECHO: True,
+            Feature.MIN_TOKENS: True,
+            Feature.EMBEDDINGS: bool(embedding),
         }
         return tuple(feature for feature, is_possible in possible.items() if is_possible)
 
     async def card(self) -> wire.ModelCard:
-        return self.model.card.model_copy(update={"features": await self.features()})
+        facts = {"features": await self.features(), "embedding": self.engine.embedding}
+        return self.model.card.model_copy(update=facts)
 
     async def answer(
         self, request: wire.Request, ticket: Ticket | None = None
@@ -91,6 +105,46 @@ class Pipeline:
         envelope, ticket = request.envelope, ticket or Ticket(Quota())
         self.check_ready()
         await self._check_features(envelope)
+        if envelope.tokenize:
+            chunks = self._tokenize(request, envelope.tokenize, ticket)
+        elif envelope.embed:
+            chunks = self._embed(request, ticket)
+        else:
+            chunks = self._generate(request, ticket)
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                yield chunk
+
+    async def _tokenize(
+        self, request: wire.Request, buckets: Buckets, ticket: Ticket
+    ) -> AsyncGenerator[bytes]:
+        """The context sets no limit, since this is how a tenant learns that it is exceeded."""
+        size, special = request.envelope.prompt_size, request.envelope.prompt_kind != "chat"
+        edges = buckets.edges(_MOST_TOKENS_A_BYTE * size)
+        encode = self._tokenizer.encode_padded
+        work = partial(encode, _text(request), edges, special, ticket.charge_text)
+        with _refusing_text(ticket, size):
+            if (padded := await self._in_turn(ticket, work)) is None:
+                raise TextRefusedError("it has many more tokens than bytes")
+        for chunk in data_answer(id_rows(padded.ids), padded.count):
+            yield chunk
+
+    async def _embed(self, request: wire.Request, ticket: Ticket) -> AsyncGenerator[bytes]:
+        """Every input is checked before the engine gets one, or a token is charged."""
+        envelope, inputs = request.envelope, []
+        for start in range(0, len(request.prompt), size := envelope.prompt_size):
+            read = partial(self._inputs.read, request.prompt[start : start + size], envelope)
+            with _refusing_text(ticket, size):
+                inputs.append(await self._in_turn(ticket, partial(read, ticket.charge_text)))
+        ticket.charge_prompt(tokens := sum(map(len, inputs)))
+        vectors = await embed_all(self.engine, inputs, size, ticket)
+        for chunk in data_answer(vectors, tokens.to_bytes(4, "little")):
+            yield chunk
+
+    async def _generate(self, request: wire.Request, ticket: Ticket) -> AsyncGenerator[bytes]:
+        envelope = request.envelope
+        if self.engine.embedding and not self.engine.embedding.made_up:
+            raise wire.only_embeds(self.model.card.name)
         self._check_biases(request.biases)
         salt = self._cache_salt(envelope, ticket.key)
         async with AsyncExitStack() as until_first_token, AsyncExitStack() as until_end:
@@ -106,9 +160,11 @@ class Pipeline:
                 unsafe_schema=request.unsafe_schema,
                 grammar=request.grammar,
                 prompt_count=count,
+                min_tokens=envelope.min_tokens,
             )
             ticket.charge_prompt(len(prompt.ids))
-            choices = [self._choice(request, prompt, job, index) for index in range(envelope.n)]
+            echo = Echo(self._tokenizer, ticket, self._decode) if envelope.echo else None
+            choices = [self._choice(request, prompt, job, n, echo) for n in range(envelope.n)]
             frames = await until_end.enter_async_context(aclosing(interleave(choices)))
             frame: Frame | None
             frame = await anext(frames)
@@ -136,7 +192,7 @@ class Pipeline:
         """Also gives the true count of a padded prompt, as opaque bytes."""
         envelope, count = request.envelope, b""
         source: SecretText | SecretIds = _text(request)
-        try:
+        with _refusing_text(ticket, envelope.prompt_size):
             if envelope.prompt_buckets:
                 padded = await self._pad(request, envelope.prompt_buckets, ticket)
                 source, count = padded.ids, padded.count
@@ -152,11 +208,6 @@ class Pipeline:
                 run=partial(self._in_turn, ticket),
             )
             return await until_end.enter_async_context(encoding), count
-        except TextRefusedError as error:
-            # The words were found before the refusal, which is a good part of the work.
-            ticket.quota.text.charge(envelope.prompt_size)
-            message = f"The tokenizer refused the prompt: {error}"
-            raise ApiError(message, code="text_refused") from None
 
     async def _pad(self, request: wire.Request, buckets: Buckets, ticket: Ticket) -> PaddedIds:
         """All that is checked, refused or charged from here on is the edge."""
@@ -186,41 +237,58 @@ class Pipeline:
         return await asyncio.shield(running)
 
     async def _choice(
-        self, request: wire.Request, prompt: Prompt, job: Job, index: int
+        self, request: wire.Request, prompt: Prompt, job: Job, index: int, echo: Echo | None
     ) -> AsyncGenerator[Frame]:
         envelope = request.envelope
-        open_stream = partial(
-            self._tokenizer.decode_stream,
-            mark_special_tokens=envelope.mark_controls,
-            stop=[SecretText(stop) for stop in request.stops],
-            after=None if envelope.prompt_kind == "chat" else job.prompt,
+        open_streams = partial(
+            Streams,
+            partial(self._tokenizer.decode_stream, mark_special_tokens=envelope.mark_controls),
+            stops=[SecretText(stop) for stop in request.stops],
+            prompt=job.prompt[:0] if envelope.prompt_kind == "chat" else job.prompt,
+            min_tokens=envelope.min_tokens,
         )
         try:
-            stream = await self._decode.call(open_stream)
+            streams = await self._decode.call(open_streams)
         except TextRefusedError as error:
             raise ApiError(f"The tokenizer refused a stop string: {error}", param="stop") from None
-        choice = Choice(index, stream, self._tokenizer, self._decode)
-        steps = prompt.generate(_for_choice(job, index))
+        choice = Choice(index, streams, self._tokenizer, self._decode)
+        steps = prompt.generate(
+            replace(_for_choice(job, index), scores_prompt=bool(echo) and not index)
+        )
+        async with aclosing(steps):
+            if echo:
+                blank = wire.PADDING * streams.frame_size
+                async for frame in echo.frames(index, job, steps, blank):
+                    yield frame
+                if envelope.max_tokens == 0:
+                    yield Frame(FrameKind.LENGTH, index, text=blank)
+                    return
+            rest = echo.resumed(index, steps) if echo else steps
+            async with aclosing(self._framing(envelope, choice, job, rest)) as frames:
+                async for frame in frames:
+                    yield frame
+
+    def _framing(
+        self, envelope: Envelope, choice: Choice, job: Job, steps: AsyncGenerator[Step]
+    ) -> AsyncGenerator[Frame]:
         if buckets := envelope.answer_buckets:
             ends = () if envelope.sampling.ignore_eos else sorted(self.model.end_ids)
-            frames = choice.padded_frames(steps, buckets.edges(job.max_tokens), ends)
-        else:
-            frames = choice.frames(steps)
-        async with aclosing(frames):
-            async for frame in frames:
-                yield frame
+            return choice.padded_frames(steps, buckets.edges(job.max_tokens), ends)
+        return choice.frames(steps)
 
     def _max_tokens(self, envelope: Envelope, prompt_tokens: int) -> int:
         if not prompt_tokens:
             raise ApiError("The prompt has no tokens.", param="prompt")
-        context, wanted = self.model.card.context_length, envelope.max_tokens or 1
+        context = self.model.card.context_length
+        wanted = envelope.max_tokens or envelope.min_tokens or 1
         if prompt_tokens >= context:
             raise _too_long(context, "the prompt alone takes all of it")
         if prompt_tokens + wanted > context:
             raise _too_long(
                 context, f"the prompt has {prompt_tokens} and the answer needs {wanted}"
             )
-        return envelope.max_tokens or context - prompt_tokens
+        # For an echo alone the engine makes a token too, which goes unread.
+        return context - prompt_tokens if envelope.max_tokens is None else wanted
 
     def _cache_salt(self, envelope: Envelope, tenant_key: bytes) -> bytes:
         """Cache hits show the host which requests begin alike, so the tenant must ask for them."""
@@ -245,6 +313,16 @@ class Pipeline:
     def _check_ids(self, ids: SecretIds, param: str) -> None:
         if not ids.all_below(limit := self.model.vocab_size):
             raise ApiError(f"Token ids must be below {limit}.", param=param)
+
+
+@contextmanager
+def _refusing_text(ticket: Ticket, size: int) -> Iterator[None]:
+    try:
+        yield
+    except TextRefusedError as error:
+        # The words were found before the refusal, which is a good part of the work.
+        ticket.quota.text.charge(size)
+        raise ApiError(f"The tokenizer refused the prompt: {error}", code="text_refused") from None
 
 
 def _text(request: wire.Request) -> SecretText:

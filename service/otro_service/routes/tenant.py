@@ -20,8 +20,9 @@ from otro_service.inference.pipeline import Pipeline
 from otro_service.routes.common import features_of, new_guest_app, read_padded, reply
 from otro_service.routes.heartbeat import beating
 from otro_service.routes.metrics import Metrics
-from otro_service.tenancy.admission import Admission, Member
+from otro_service.tenancy.admission import Admission
 from otro_service.tenancy.drain import Drain
+from otro_service.tenancy.quotas import Ticket
 
 _FEATURES = (Feature.FEATURES, Feature.HEARTBEAT)
 
@@ -57,8 +58,9 @@ def create_tenant_app(
 
     @app.get(wire.MODEL_ROUTE)
     async def model(request: Request) -> Response:
-        admission.authenticate(request.headers.get("authorization", ""))
-        return reply(request, await pipeline.card())
+        member = admission.authenticate(request.headers.get("authorization", ""))
+        limit = {"concurrent_answers": member.quota.max_answers}
+        return reply(request, (await pipeline.card()).model_copy(update=limit))
 
     generate = _Generate(pipeline, admission, metrics, drain)
     app.router.routes.append(Route(wire.GENERATE_ROUTE, generate, methods=["POST"]))
@@ -88,7 +90,7 @@ class _Generate:
                 async with beating(scope, send) if wants_beats else nullcontext(send) as send:
                     padded = await read_padded(request)
                     ticket.hold_answers(padded.envelope.n)
-                    chunks = self._observed(self.pipeline.answer(padded, ticket), member)
+                    chunks = self._observed(self.pipeline.answer(padded, ticket), ticket)
                     await StreamedResponse(chunks, wire.MEDIA_TYPE)(scope, receive, send)
         except ApiError as error:
             member.quota.errors[error.code] += 1
@@ -96,7 +98,7 @@ class _Generate:
             raise
 
     async def _observed(
-        self, chunks: AsyncGenerator[bytes], member: Member
+        self, chunks: AsyncGenerator[bytes], ticket: Ticket
     ) -> AsyncGenerator[bytes]:
         arrived = monotonic()
         try:
@@ -106,7 +108,9 @@ class _Generate:
                 yield head
                 async for chunk in chunks:
                     yield chunk
+            # Before the body ends, since a queued batch then sends its next prompt at once.
+            ticket.release_answers()
         except Exception as error:
             code = error.code if isinstance(error, ApiError) else "internal_error"
-            member.quota.errors[code] += 1
+            ticket.quota.errors[code] += 1
             raise

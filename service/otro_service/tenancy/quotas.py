@@ -106,7 +106,7 @@ class Quota:
             self.requests.take(1)
             yield ticket
         finally:
-            self.answers -= ticket.answers
+            ticket.release_answers()
 
     async def slow_refusal(self) -> None:
         if self._refusals.charge(0) < 1:
@@ -139,6 +139,7 @@ class Ticket:
     key: bytes = b""
     is_admitted: Callable[[], bool] = lambda: True
     answers: int = 0
+    _has_paid_for_text: bool = False
 
     def __post_init__(self) -> None:
         self._sizes = {bucket: bucket.size for bucket in (self.quota.tokens, self.quota.text)}
@@ -154,10 +155,17 @@ class Ticket:
             quota.answers += count - self.answers
             self.answers = count
 
+    def release_answers(self) -> None:
+        self.quota.answers -= self.answers
+        self.answers = 0
+
     def charge_text(self, cost: int) -> None:
-        """Called from the encoding thread."""
+        """Called from the encoding thread. Only a request's first cost can be refused."""
         self.check_admitted()
-        self.quota.text.take(cost * self._rate(self.quota.text))
+        if not self._has_paid_for_text:
+            self.quota.text.check()
+        self._has_paid_for_text = True
+        self.quota.text.charge(cost * self._rate(self.quota.text))
         self.quota.usage.text_bytes += cost
 
     def charge_prompt(self, tokens: int) -> None:
