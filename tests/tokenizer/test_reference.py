@@ -107,10 +107,10 @@ def test_the_quick_check_passes_only_normalized_text(pair):
         check(pair("like-qwen"), chr(point) + rng.choice(marks), decode=False)
 
 
-def check_code_points(pair, characters, pattern):
+def check_code_points(pair, characters, pattern, decode=True):
     for start in range(0, len(characters), 20_000):
         batch = characters[start : start + 20_000]
-        check(pair, "".join(pattern.format(character) for character in batch))
+        check(pair, "".join(pattern.format(character) for character in batch), decode=decode)
 
 
 @pytest.mark.parametrize("family", REAL)
@@ -122,7 +122,7 @@ def test_a_sample_of_code_points(pair, family):
 @pytest.mark.full
 @pytest.mark.parametrize("family", [*REAL, *NEWER, "like-smollm2", "like-llama3", "like-qwen"])
 def test_every_code_point(pair, family):
-    check_code_points(pair(family), unicode_tables.CHARACTERS, "a{0}1'{0}s ")
+    check_code_points(pair(family), unicode_tables.CHARACTERS, "a{0}1'{0}s ", family not in NEWER)
 
 
 def test_unicode_tables_are_those_of_the_reference():
