@@ -3,6 +3,7 @@
 import json
 
 import torch
+from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from otro import SecretIds
@@ -46,7 +47,8 @@ LATENT = ROUTING | {
 GEMMA = SLIDING | {"tie_word_embeddings": False, "pad_token_id": 0}
 LFM = {"layer_types": ["conv", "full_attention"]}
 LANGUAGE_MODELS = {
-    "deepseek_v3": LATENT,
+    # Published files have these, as they have LFM's `conv_dim`. Only vLLM reads them.
+    "deepseek_v3": LATENT | {"topk_method": "noaux_tc", "scoring_func": "sigmoid"},
     "gemma3_text": GEMMA,
     "gemma4_text": GEMMA
     | {
@@ -68,7 +70,7 @@ LANGUAGE_MODELS = {
         "mamba_n_heads": 4,
         "mamba_d_state": 16,
     },
-    "lfm2": LFM | {"conv_dim": 128, "block_dim": 128},  # Only vLLM reads these two.
+    "lfm2": LFM | {"conv_dim": 128, "block_dim": 128},
     "lfm2_moe": LFM | ROUTING | {"num_experts": 4, "num_dense_layers": 1},
     "llama4_text": {
         "num_local_experts": 4,
@@ -158,6 +160,13 @@ def _as_published(kind, path):
     if kind == "kimi_k25":
         config["architectures"] = ["KimiK25ForConditionalGeneration"]
         config["text_config"]["model_type"] = "kimi_k2"
+        # transformers saves some weights under other names than the published ones.
+        weights = load_file(file := path.with_name("model.safetensors"))
+        saved, published = "language_model.model.blocks.", "language_model.model.layers."
+        save_file(
+            {k.replace(saved, published).removeprefix("model."): v for k, v in weights.items()},
+            file,
+        )
         # vLLM sets up its processor of images even when it takes none.
         path.with_name("preprocessor_config.json").write_text(json.dumps(KIMI_IMAGES))
     path.write_text(json.dumps(config))

@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from otro_protocol.architectures import check_architecture
-from otro_service.engines.embedded import EmbeddedEngine
+from otro_service.engines.embedded import PREFILL_TOKENS_A_STEP, EmbeddedEngine
 from otro_service.model import read_model
 from tests.data import REPOSITORY
 from tests.service import families
@@ -25,7 +25,9 @@ PADDED_ON_EMBEDDED = PADDED_ON_VLLM | {"deepseek_v3", "glm4_moe_lite", "kimi_k25
     "kind",
     [pytest.param(k, marks=() if k in QUICK else pytest.mark.full) for k in families.KINDS],
 )
-def test_on_the_embedded_engine(kind, tmp_path):
+def test_on_the_embedded_engine(kind, tmp_path, monkeypatch):
+    # The prompt takes several steps, so a state has to outlast one.
+    monkeypatch.setitem(PREFILL_TOKENS_A_STEP, "cpu", 24)
     model, expected = families.save(kind, tmp_path)
     check_architecture(tmp_path)
     assert read_model(tmp_path, kind).card.context_length == (131072 if kind == "gemma3" else 256)
@@ -35,9 +37,11 @@ def test_on_the_embedded_engine(kind, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def on_vllm(tmp_path_factory):
+def on_vllm(request, tmp_path_factory):
+    chosen = [test for test in request.session.items if "on_vllm" in test.fixturenames]
+    kinds = [test.callspec.params["kind"] for test in chosen if test.module is request.module]
     folder = tmp_path_factory.mktemp("families")
-    command = [sys.executable, "-m", "tests.service.families_on_vllm", folder, *families.KINDS]
+    command = [sys.executable, "-m", "tests.service.families_on_vllm", folder, *kinds]
     subprocess.run(command, cwd=REPOSITORY, env=environment(folder), check=True)
     return folder
 

@@ -47,6 +47,8 @@ def found(tmp_path_factory):
         "CUDA_HOME": str(site / "nvidia/cu13"),
         "PATH": f"{Path(sys.executable).parent}:{os.defpath}",
         "HOME": str(folder),
+        # Otherwise vLLM finds no device for Triton, and can't import its kernels for Mamba.
+        "CUDA_VISIBLE_DEVICES": "",
         "HF_HUB_OFFLINE": "1",
         "OMP_NUM_THREADS": "1",
     }
@@ -94,6 +96,7 @@ def test_no_kernel_needs_nvcc(found):
         "experts, FP8 by block": "TRITON",
         "experts, FP8 by tensor": "TRITON",
         "experts, 4 bits": "MARLIN",
+        "linear attention": "triton",
     }
 
 

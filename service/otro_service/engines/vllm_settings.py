@@ -48,5 +48,6 @@ def arguments(model: ServedModel) -> dict[str, Any]:
         "disable_log_stats": True,
         "worker_extension_cls": "otro_service.engines.vllm_plugin.ShiftedIds",
         "logits_processors": ["otro_service.engines.vllm_steering:Steering"],
-        "additional_config": {"end_ids": sorted(model.end_ids)},
+        # For Qwen3.5's linear attention, vLLM would compile a kernel of FlashInfer's.
+        "additional_config": {"end_ids": sorted(model.end_ids), "gdn_prefill_backend": "triton"},
     }

@@ -107,6 +107,13 @@ def kernels(config):
         }
 
 
+def linear_attention(folder):
+    from vllm.model_executor.layers.mamba.gdn import qwen_gdn_linear_attn as delta_net
+
+    config = derive(folder, "Qwen3_5ForCausalLM", "qwen3_5_text")
+    return delta_net._resolve_gdn_prefill_backend(config)[1]
+
+
 def main(folder):
     # vLLM would start a Python for each architecture.
     registry._run_in_subprocess = lambda inspect: inspect()
@@ -114,6 +121,7 @@ def main(folder):
     found = {"choices": choices(llama), "kernels without the plugin": kernels(llama)}
     vllm_plugin.install()
     found["kernels"] = kernels(llama)
+    found["kernels"]["linear attention"] = linear_attention(folder / "delta")
     found["verdicts"] = {
         name: verdict(derive(folder / name, name, model_type))
         for name, model_type in (MODEL_TYPES | UNREAD).items()
