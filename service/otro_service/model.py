@@ -65,16 +65,25 @@ def read_model(folder: Path, name: str, context_length: int | None = None) -> Se
 
 
 @contextmanager
-def without_boms(model: ServedModel) -> Iterator[ServedModel]:
-    """For transformers and vLLM, which refuse JSON as some editors on Windows save it."""
-    marked = [path for path in model.folder.glob("*.json") if _begins_with_bom(path)]
-    if not marked:
+def for_engines(model: ServedModel) -> Iterator[ServedModel]:
+    """With links to the model's files, and copies of those that transformers would refuse."""
+    copies = {
+        path.name: path.read_bytes().removeprefix(BOM_UTF8)
+        for path in model.folder.glob("*.json")
+        if _begins_with_bom(path)
+    }
+    # vLLM loads a tokenizer, too. Kimi's settings name a class in the publisher's own code.
+    settings = read_settings(model.folder / "tokenizer_config.json")
+    if settings.pop("auto_map", None):
+        settings["tokenizer_class"] = "TokenizersBackend"
+        copies["tokenizer_config.json"] = json.dumps(settings).encode()
+    if not copies:
         yield model
         return
     with tempfile.TemporaryDirectory() as mirror:
         for path in model.folder.iterdir():
-            if path in marked:
-                Path(mirror, path.name).write_bytes(path.read_bytes().removeprefix(BOM_UTF8))
+            if path.name in copies:
+                Path(mirror, path.name).write_bytes(copies[path.name])
             else:
                 Path(mirror, path.name).symlink_to(path.resolve())
         yield replace(model, folder=Path(mirror))

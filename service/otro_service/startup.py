@@ -9,7 +9,7 @@ from otro import OtroError, Tokenizer
 from otro_protocol.architectures import check_architecture
 from otro_service.engines import Engine
 from otro_service.inference.pipeline import Pipeline
-from otro_service.model import ServedModel, StartError, find_model, read_model, without_boms
+from otro_service.model import ServedModel, StartError, find_model, for_engines, read_model
 
 _MODULES = {"embedded": ("torch", "transformers", "llguidance"), "vllm": ("vllm",)}
 
@@ -45,7 +45,7 @@ def loaded(
             except OtroError as error:
                 raise StartError(str(error)) from error
         with progress(f"Starting the {engine_name} engine"):
-            readable = stack.enter_context(without_boms(model))
+            readable = stack.enter_context(for_engines(model))
             engine = _start_engine(engine_name, readable, confidential, replies)
             stack.callback(engine.close)
         tokenizer.wait_ready()

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from otro_service.model import StartError, read_model, without_boms
+from otro_service.model import StartError, for_engines, read_model
 
 FLAGS = dict.fromkeys(("normalized", "lstrip", "rstrip", "single_word"), False)
 TOKENIZER = {
@@ -63,7 +63,7 @@ def test_unusable_files(tmp_path, files, context_length, reason):
 
 def test_the_engines_get_json_without_a_bom(tmp_path):
     model = read_model(write(tmp_path), "m")
-    with without_boms(model) as same:
+    with for_engines(model) as same:
         assert same is model
     for path in tmp_path.iterdir():
         path.write_text(
@@ -71,7 +71,7 @@ def test_the_engines_get_json_without_a_bom(tmp_path):
         )
     (tmp_path / "model.safetensors").write_text("weights")
     assert read_model(tmp_path, "m") == model
-    with without_boms(model) as readable:
+    with for_engines(model) as readable:
         assert json.loads((readable.folder / "config.json").read_text()) == {"n_positions": 64}
         assert (readable.folder / "model.safetensors").resolve() == tmp_path / "model.safetensors"
     assert not readable.folder.exists()

@@ -12,7 +12,7 @@ from otro import PoolSettings, Tokenizer
 from otro.tokenizer_settings import CLASS_DEFAULTS, IMPLIED_BY
 from otro_protocol.architectures import MODEL_TYPES, TEXT_MODEL_TYPES
 from otro_service import network_config
-from otro_service.model import read_model
+from otro_service.model import for_engines, read_model
 from otro_service.network_defaults import DEFAULTS
 from tests.service import tiny
 
@@ -125,6 +125,17 @@ def test_the_tokens_of_real_folders(tokenizer_folder, family, tmp_path):
     theirs, card = AutoTokenizer.from_pretrained(tmp_path), read_model(tmp_path, "m", 64).card
     assert set(card.control_tokens) == skipped_by(theirs)
     assert card.template_tokens == theirs.special_tokens_map
+
+
+def test_an_engine_needs_no_code_from_the_publisher(save):
+    own = {"AutoTokenizer": ["tokenization_kimi.TikTokenTokenizer", None]}
+    files = settings(tokenizer_class="TikTokenTokenizer", auto_map=own, eos_token="<|end|>")
+    folder = save(files | {"config.json": {"model_type": "deepseek_v3"}})
+    with pytest.raises(ValueError, match="custom code"):
+        AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    with for_engines(read_model(folder, "m")) as model:
+        theirs = AutoTokenizer.from_pretrained(model.folder, trust_remote_code=False)
+    assert theirs.eos_token_id == tiny.END_ID
 
 
 def test_the_defaults_of_tokenizer_classes():

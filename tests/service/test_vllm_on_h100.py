@@ -95,6 +95,7 @@ def test_no_kernel_needs_nvcc(found):
         "experts": "TRITON",
         "experts, FP8 by block": "TRITON",
         "experts, FP8 by tensor": "TRITON",
+        "experts, MXFP4": "TRITON",
         "experts, 4 bits": "MARLIN",
         "linear attention": "triton",
     }

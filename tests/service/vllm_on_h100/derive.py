@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -69,7 +70,7 @@ def kernels(config):
     """By vLLM's own selectors, for the shapes of Llama-3.1-8B and Qwen3-30B-A3B."""
     from vllm.model_executor.kernels.linear import init_fp8_linear_kernel
     from vllm.model_executor.layers.fused_moe import config as moe
-    from vllm.model_executor.layers.fused_moe.oracle import fp8, int_wna16, unquantized
+    from vllm.model_executor.layers.fused_moe.oracle import fp8, int_wna16, mxfp4, unquantized
     from vllm.model_executor.layers.quantization.utils import quant_utils as keys
     from vllm.utils.deep_gemm import is_deep_gemm_supported
     from vllm.utils.flashinfer import has_flashinfer
@@ -89,6 +90,7 @@ def kernels(config):
             *(moe.RoutingMethodType.Renormalize, moe.FusedMoEParallelConfig.make_no_parallel()),
             bf16,
         )
+        of_gpt_oss = replace(experts, activation=moe.MoEActivation.SWIGLUOAI, has_bias=True)
         return {
             "FlashInfer": has_flashinfer(),
             "DeepGEMM": is_deep_gemm_supported(),
@@ -99,6 +101,7 @@ def kernels(config):
             "experts": unquantized.select_unquantized_moe_backend(experts)[0].name,
             "experts, FP8 by block": fp8.select_fp8_moe_backend(experts, *block)[0].name,
             "experts, FP8 by tensor": fp8.select_fp8_moe_backend(experts, *tensor)[0].name,
+            "experts, MXFP4": mxfp4.select_mxfp4_moe_backend(of_gpt_oss)[0].name,
             "experts, 4 bits": next(
                 backend.name
                 for backend in int_wna16._get_priority_backends()
