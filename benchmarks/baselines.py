@@ -111,8 +111,9 @@ def measure(folder: Path, texts: list[str], scratch: Path) -> dict[str, tuple[in
             BUILD / "venv" / "bin" / "python", HERE / "latest_tokenizers.py", source, *paths
         ),
     }
-    if stages.pattern:  # tiktoken has only byte-level models.
-        encoding = as_tiktoken(file.model.vocab, stages.pattern)
+    if stages.splits:  # tiktoken has only byte-level models, with one pattern.
+        split = json.loads(reference.to_str())["pre_tokenizer"]["pretokenizers"][0]
+        encoding = as_tiktoken(file.model.vocab, split["pattern"]["Regex"])
         results["tiktoken"] = inside(encoding.encode_ordinary, paths)
     for name, (scheme, count) in NATIVE.items():
         program = BUILD / "baselines"
