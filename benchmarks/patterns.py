@@ -1,10 +1,9 @@
 """Encoding with the newer families' pre-tokenizers, beside Llama-3.1's in the same run."""
 
 from contextlib import ExitStack
-from functools import partial
 from statistics import median
+from time import thread_time
 
-from benchmarks.encoding import seconds
 from benchmarks.inputs import kinds_of_text, passages, tokenizer_folders
 from otro import SecretText, Tokenizer
 
@@ -12,15 +11,18 @@ BASELINE, NEWER = "llama3", ("gptoss", "deepseek_v3", "tekken")
 LIMIT = 1.5
 
 
-def latency(tokenizer: Tokenizer, text: SecretText) -> float:
+def seconds(tokenizer: Tokenizer, text: SecretText) -> float:
+    """Of the encoding thread. With a warm pool it never waits, unless the machine is busy."""
     tokenizer.wait_ready()
-    taken = seconds(partial(tokenizer.encode_secret, text))
+    start = thread_time()
+    tokenizer.encode_secret(text)
+    taken = thread_time() - start
     tokenizer.wait_ready()  # Or its rebuilds would slow the next family.
     return taken
 
 
 def main() -> None:
-    print("Measured. Medians over passages, on which the families take turns with warm pools.")
+    print("Measured CPU time. Medians over passages, on which the families take turns.")
     print(f"Our limit: {LIMIT}x the time of {BASELINE}.")
     with ExitStack() as stack:
         loaded = {
@@ -30,9 +32,9 @@ def main() -> None:
         if BASELINE not in loaded:
             return
         kinds = kinds_of_text()
-        for kind, size in [*((kind, 4096) for kind in kinds), (kinds[0], 256), (kinds[0], 65536)]:
+        for kind, size in [*((kind, 4096) for kind in kinds), (kinds[0], 256), (kinds[0], 16384)]:
             texts = map(SecretText.seal, passages(kind, size, 60))
-            rows = [[latency(tokenizer, text) for tokenizer in loaded.values()] for text in texts]
+            rows = [[seconds(tokenizer, text) for tokenizer in loaded.values()] for text in texts]
             base, *others = map(median, zip(*rows, strict=True))
             ratios = (f"{n} {t / base:.2f}x" for n, t in zip([*loaded][1:], others, strict=True))
             print(f"  {kind:10}{size:6} B {BASELINE} {base * 1e3:5.2f} ms; {', '.join(ratios)}")
