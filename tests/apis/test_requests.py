@@ -11,8 +11,6 @@ from tests.apis.conftest import call
     json.loads, Path(__file__).with_name("requests.jsonl").read_text().splitlines()
 )
 OSLO = {"city": "Oslo", "population": 700000}
-# What is not built yet.
-PENDING = ("/v1/embeddings", "/tokenize", '"echo"', '"min_tokens"', '"max_tokens": 0', "Item 49")
 
 
 def expectation(body):
@@ -43,8 +41,6 @@ def found_in(route, response):
 
 @pytest.mark.parametrize("asked", REQUESTS, ids=lambda asked: asked["client"])
 def test_a_request_gets_its_result(service_of, asked):
-    if any(word in json.dumps(asked) for word in PENDING):
-        pytest.xfail("not built yet")
     service, route, body = service_of(asked["model"]), asked["route"], asked["body"]
     script, expected = expectation(body)
     service.say(script)
