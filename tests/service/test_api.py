@@ -202,7 +202,7 @@ CHAT_REFUSALS = [
 ]
 COMPLETION_REFUSALS = [
     ({"suffix": "end"}, "suffix", "unsupported_parameter"),
-    ({"max_tokens": 0}, "max_tokens", "invalid_value"),
+    ({"max_tokens": -1}, "max_tokens", "invalid_value"),
     *[
         ({"prompt": prompt}, "prompt", "invalid_value")
         for prompt in ("", [], [-1], [49152], ["a", [1]], ["a"] * 129)

@@ -27,12 +27,11 @@ def compose_completion(completion: CompletionParameters, composer: Composer) -> 
     prompts = completion.prompt
     if len(prompts) * completion.n > MAX_ANSWERS:
         raise ApiError(f"A request can ask for {MAX_ANSWERS} answers at most.", param="prompt")
-    if completion.max_tokens == 0 and not completion.echo:
-        raise ApiError("'max_tokens' can be 0 only with 'echo'.", param="max_tokens")
     generation = _generation(completion, completion.max_tokens, completion.logprobs)
     # Otherwise the gateway has all that it needs for an echo. Spellings come with logprobs.
-    is_plain = completion.logprobs is None and completion.max_tokens and isinstance(prompts[0], str)
-    if completion.echo and not is_plain:
+    is_plain = completion.logprobs is None and isinstance(prompts[0], str)
+    # On the wire, only an echo may have no tokens after it.
+    if completion.max_tokens == 0 or (completion.echo and not is_plain):
         generation = replace(generation, echo=True, top_logprobs=completion.logprobs or 0)
     schema = answer_schema(completion)
     return [composer.completion(prompt, generation, schema) for prompt in prompts]
