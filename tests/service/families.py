@@ -1,4 +1,4 @@
-"""Tiny random networks of the newer families, each with the kinds of layer that mark its family."""
+"""Tiny random networks of the main families, each with the kinds of layer that mark its family."""
 
 import json
 
@@ -61,8 +61,10 @@ LANGUAGE_MODELS = {
         "moe_intermediate_size": 32,
     },
     "gemma4_unified_text": GEMMA | {"global_head_dim": 128},
+    "glm4_moe": ROUTING | {"n_routed_experts": 4},
     "glm4_moe_lite": LATENT,
     "gpt_oss": SLIDING | {"num_local_experts": 4, "num_experts_per_tok": 2},
+    "granite": {},
     "granitemoehybrid": {
         "layer_types": ["mamba", "attention"],
         "num_local_experts": 4,
@@ -72,6 +74,7 @@ LANGUAGE_MODELS = {
     },
     "lfm2": LFM | {"conv_dim": 128, "block_dim": 128},
     "lfm2_moe": LFM | ROUTING | {"num_experts": 4, "num_dense_layers": 1},
+    "llama": {},
     "llama4_text": {
         "num_local_experts": 4,
         "intermediate_size_mlp": 32,
@@ -89,8 +92,12 @@ LANGUAGE_MODELS = {
         "n_routed_experts": 4,
         "moe_shared_expert_intermediate_size": 32,
     },
+    "olmo3": SLIDING,
+    "phi3": {},
+    "qwen3": {},
     "qwen3_5_moe_text": QWEN3_5 | QWEN_EXPERTS,
     "qwen3_5_text": QWEN3_5,
+    "qwen3_moe": ROUTING | {"num_experts": 4},
     "qwen3_next": DELTA_NET | QWEN_EXPERTS,
 }
 EYES = {

@@ -1,4 +1,4 @@
-"""A tiny random network of each newer family gives transformers' greedy tokens on both engines."""
+"""A tiny random network of each main family gives transformers' greedy tokens on both engines."""
 
 import asyncio
 import json
@@ -17,7 +17,7 @@ from tests.service.vllm_on_cpu.otro_on_cpu import environment
 
 QUICK = "gemma3", "mistral3", "qwen3_5"
 # Attention over the whole context, and no state. In vLLM, latent attention rules it out as well.
-PADDED_ON_VLLM = {"mistral3"}
+PADDED_ON_VLLM = {"glm4_moe", "granite", "llama", "mistral3", "phi3", "qwen3", "qwen3_moe"}
 PADDED_ON_EMBEDDED = PADDED_ON_VLLM | {"deepseek_v3", "glm4_moe_lite", "kimi_k25"}
 
 
