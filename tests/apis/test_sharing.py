@@ -123,7 +123,7 @@ def test_refusals_are_logged_without_keys_or_prompts(shared, keys, caplog):
     shared.headers.update(keys["bob"] | {"x-forwarded-for": SECRET})
     shared.post("/v1/chat/completions", json=CHAT | {"model": SECRET})
     shared.post("/v1/messages", json=CHAT | {"messages": user([{"type": SECRET}])})
-    shared.post("/v1/responses", json={"input": SECRET, "text": {SECRET: 1}})
+    shared.post("/v1/responses", json={"input": SECRET, SECRET: 1})
     shared.post("/v1/completions", json={"prompt": SECRET, "max_tokens": 10**6})
     shared.get(f"/v1/responses/{SECRET}")
     shared.get(f"/{SECRET}?{SECRET}")
@@ -131,7 +131,7 @@ def test_refusals_are_logged_without_keys_or_prompts(shared, keys, caplog):
         "Refused a request of 127.0.0.1: 401 invalid_api_key",
         "Refused /v1/chat/completions of bob at 127.0.0.1: 404 model_not_found (model)",
         "Refused /v1/messages of bob at 127.0.0.1: 400 invalid_value (messages)",
-        "Refused /v1/responses of bob at 127.0.0.1: 400 unsupported_parameter (text)",
+        "Refused /v1/responses of bob at 127.0.0.1: 400 unsupported_parameter",
         "Refused /v1/completions of bob at 127.0.0.1: 400 context_length_exceeded",
         "Refused /v1/responses/{response_id} of bob at 127.0.0.1: 404 not_found",
         "Refused a request of bob at 127.0.0.1: 404 unknown_route",

@@ -192,7 +192,7 @@ def test_a_canary_reaches_no_log_or_metric(site, guest, monkeypatch, caplog, cap
     client, connection = site.proxy(unsafe_structured_output=True), site.by_hand()
     session, codes = connection.session(site.folder / "acme"), set()
     tool = {"type": "function", "function": {"name": CANARY, "description": CANARY}}
-    schema = {"type": "json_schema", "json_schema": {"name": CANARY, "schema": {"const": CANARY}}}
+    schema = {"type": "json_schema", "json_schema": {"name": CANARY, "schema": {"type": CANARY}}}
 
     def send(client=client, **body):
         route = "/completions" if "prompt" in body else "/chat/completions"

@@ -69,7 +69,9 @@ def anthropic_error(error: ApiError) -> Json:
 def _log(scope: Scope, error: ApiError) -> None:
     """A message, a path or the inner part of a parameter's name can quote the caller."""
     route = getattr(scope.get("route"), "path", None)
-    param = re.match(r"[a-z_]{1,32}(?=$|[.\[])", error.param or "")
+    # The name of a parameter that we don't know is the caller's text too.
+    known = error.param if error.code != "unsupported_parameter" else None
+    param = re.match(r"[a-z_]+", known or "")
     log.info(
         "Refused %s of %s: %d %s%s%s",
         route or "a request",

@@ -206,6 +206,12 @@ class CountParameters(Asking):
     chat_template_kwargs: Json = {}
     max_tokens: TokenCount | None = None
     stop_sequences: Stops = []
+    thread: Json | None = None
+
+    @field_validator("thread")
+    @classmethod
+    def _keep_no_threads(cls, _: Json) -> None:
+        raise refusal("a conversation that the server holds")
 
 
 class MessageParameters(CountParameters):
