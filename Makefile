@@ -52,6 +52,8 @@ lock: .venv/build.stamp
 	$(COMPILE) pyproject.toml --extra deploy -c locks/dev.txt -o locks/deploy.txt
 	$(COMPILE) --group host -c locks/dev.txt -o $(HOST_LOCK)
 	echo tokenizers==1.0.0 | $(COMPILE) - -o locks/tokenizers-1.txt
+	printf 'lm-eval[api]\naccelerate\nsentence-transformers\n' \
+		| $(COMPILE) - -c locks/dev.txt -o locks/references.txt
 	$(MAKE) lock-clients lock-image
 
 # The stock clients of tests/clients, which get environments of their own.

@@ -70,6 +70,14 @@ MODEL_TYPES = {
     "StableLmForCausalLM": "stablelm",
     "Starcoder2ForCausalLM": "starcoder2",
 }
+# These only embed. Any of those above embeds too, if it has the files for that.
+EMBEDDING_TYPES = {
+    "Gemma3TextModel": "gemma3_text",
+    "Qwen3Model": "qwen3",
+    "RobertaForMaskedLM": "roberta",
+    "RobertaModel": "roberta",
+}
+_SERVED_TYPES = MODEL_TYPES | EMBEDDING_TYPES
 # These also take images. A guest loads only the language model that their `text_config` names.
 # Where that has no type, transformers takes the first.
 TEXT_MODEL_TYPES = {
@@ -143,19 +151,26 @@ def _objections(config: dict[str, Any]) -> Iterator[str]:
         parts.append(config.get("text_config") or {})
     for part in parts:
         for name in part.get("architectures") or ():
-            if name not in MODEL_TYPES:
+            if name not in _SERVED_TYPES:
                 why = _KNOWN_OBJECTIONS.get(name, "whose code has not been read for uses of ids")
                 yield f"its architecture is {name}, {why}"
-            elif type_of(part) != MODEL_TYPES[name]:
+            elif type_of(part) != _SERVED_TYPES[name]:
                 yield f"it calls itself {name}, but its model type is {type_of(part)}"
     for text in parts[1:]:
-        allowed = TEXT_MODEL_TYPES.get(MODEL_TYPES[names[0]], ())
+        allowed = TEXT_MODEL_TYPES.get(_SERVED_TYPES[names[0]], ())
         if not allowed or (type_of(text) or allowed[0]) not in allowed:
             yield f"it is {names[0]} around a language model of the type {type_of(text)}"
     for part in parts:
         has_mrope = any(key in ("mrope_section", "xdrope_section") for key in _keys(part))
         if has_mrope and names[0] not in READ_WITH_MROPE:
             yield f"it is {names[0]} with M-RoPE, whose positions the CPU works out from the ids"
+        if model_type == "roberta" and part.get("position_embedding_type") not in (
+            None,
+            "absolute",
+        ):
+            yield f"it is {names[0]} with positions for which vLLM runs other code"
+        if names == ["Gemma3TextModel"]:  # EmbeddingGemma, whose attention has been read.
+            continue
         if not part.get("is_causal", True) or part.get("use_bidirectional_attention") in _BOTH_WAYS:
             yield f"it is {names[0]} without causal attention, for which the CPU reads the ids"
 

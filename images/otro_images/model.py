@@ -20,14 +20,18 @@ from otro_images.erofs import write_erofs
 from otro_images.manifest import sha256_of
 from otro_images.verity import append_hash_tree
 from otro_protocol.architectures import check_architecture
+from otro_service.pooling import MODULE_FOLDERS
 
 MAX_FILES = 4096
 # Data only: no pickles and no code. Changing these lists changes models' root hashes.
 _FOLDERS = {
     ".": ("*.json", "*.jinja", "*.safetensors", "tokenizer.model"),
     "additional_chat_templates": ("*.jinja",),
+    **dict.fromkeys(MODULE_FOLDERS, ("config.json", "model.safetensors")),
 }
 _LEFT_OUT = (".*", "consolidated*")
+# The Hub's patterns match across folders. Those of modules begin with a digit.
+_IN_OTHER_FOLDERS = ("[!0-9]*/*.json", "[!0-9]*/*.safetensors", "*/*.model")
 _REQUIRED = {
     "config.json": "Name a model in the format of Hugging Face's transformers.",
     "tokenizer.json": (
@@ -85,14 +89,14 @@ def find(source: str, revision: str | None, *, weights: bool = True) -> Path:
         )
     wanted = [str(PurePosixPath(f, name)) for f, names in _FOLDERS.items() for name in names]
     if not weights:
-        wanted.remove("*.safetensors")
+        wanted = [name for name in wanted if not name.endswith(".safetensors")]
     try:
         return Path(
             snapshot_download(
                 source,
                 revision=revision,
                 allow_patterns=wanted,
-                ignore_patterns=[*_LEFT_OUT, "*/*.json", "*/*.safetensors", "*/*.model"],
+                ignore_patterns=[*_LEFT_OUT, *_IN_OTHER_FOLDERS],
             )
         )
     except (OSError, ValueError, httpx.HTTPError) as error:
@@ -117,9 +121,9 @@ def check_required(source: object, names: Collection[str]) -> None:
 
 def choose_files(folder: Path) -> dict[PurePosixPath, Path]:
     chosen = {
-        PurePosixPath(inner, path.name): path
+        PurePosixPath(path.relative_to(folder)): path
         for inner in _FOLDERS
-        for path in sorted((folder / inner).glob("*"))
+        for path in sorted(folder.glob(f"{inner}/*"))
         if is_packed(path.name, inner)
     }
     if len(chosen) > MAX_FILES:

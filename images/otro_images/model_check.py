@@ -170,6 +170,12 @@ def _check_fit(gpus: Gpus) -> None:
 
 
 def _features(model: ServedModel) -> dict[str, Ability]:
+    if model.pooling:
+        size = f"{model.pooling.embedding.dimensions:,} dimensions"
+        return {
+            "embeddings": Ability(available=True, detail=size),
+            "chat": Ability(available=False, detail="it is an embedding model"),
+        }
     config, card = read_settings(model.folder / "config.json"), model.card
     why_not = why_pads_show(config, card.context_length)
     if language_model(config).get("kv_lora_rank"):

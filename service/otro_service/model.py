@@ -17,6 +17,7 @@ from otro.tokenizer_settings import read_folder
 from otro_base.errors import OtroError
 from otro_protocol.wire import ModelCard, Sampling
 from otro_service import network_config
+from otro_service.pooling import Pooling, UnusablePoolingError, read_pooling
 
 _HUB_FILES = ["*.json", "*.jinja", "*.safetensors", "tokenizer.model"]
 _HUB_DUPLICATES = ["onnx/*", "original/*", "consolidated*"]
@@ -33,6 +34,7 @@ class ServedModel:
     card: ModelCard
     vocab_size: int
     end_ids: frozenset[int]
+    pooling: Pooling | None = None  # Only an embedding model has it.
 
 
 def find_model(source: str, revision: str | None = None, *, weights: bool = True) -> Path:
@@ -58,6 +60,8 @@ def read_model(folder: Path, name: str, context_length: int | None = None) -> Se
         return _describe(folder, name, context_length)
     except UnsupportedTokenizerError as error:
         raise StartError(f"Cannot use the tokenizer in {folder}: {error}") from error
+    except UnusablePoolingError as error:
+        raise StartError(f"Cannot serve the embedding model in {folder}: {error}.") from error
     except OSError as error:
         raise StartError(f"Cannot read {error.filename}: {error.strerror}") from error
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
@@ -96,7 +100,8 @@ def _begins_with_bom(path: Path) -> bool:
 
 def _describe(folder: Path, name: str, context_length: int | None) -> ServedModel:
     config = read_settings(folder / "config.json")
-    limit = network_config.longest_context(config)
+    pooling = read_pooling(folder, config)
+    limit = pooling.max_tokens if pooling else network_config.longest_context(config)
     if limit and context_length and context_length > limit:
         raise StartError(f"This model's context holds {limit:,} tokens, not {context_length:,}.")
     if not (context_length := context_length or limit):
@@ -123,7 +128,8 @@ def _describe(folder: Path, name: str, context_length: int | None) -> ServedMode
     known = 1 + max([len(tokenizer.file.model.vocab) - 1, *added.values()])
     rows = network_config.language_model(config).get("vocab_size") or known
     # A class's default for the end can lie outside a smaller vocabulary.
-    return ServedModel(folder, card, min(known, rows), frozenset(n for n in end_ids if n < rows))
+    ends = frozenset(n for n in end_ids if n < rows)
+    return ServedModel(folder, card, min(known, rows), ends, pooling)
 
 
 def _chat_templates(folder: Path, settings: dict[str, Any]) -> dict[str, str]:

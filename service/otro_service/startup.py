@@ -88,6 +88,10 @@ def _start_engine(
             from otro_service.engines.vllm import VllmEngine
 
             return VllmEngine(model, confidential=confidential)
+        if model.pooling:
+            from otro_service.engines.embedded_pooling import EmbeddedPoolingEngine
+
+            return EmbeddedPoolingEngine(model, model.pooling)
         from otro_service.engines.embedded import EmbeddedEngine
 
         return EmbeddedEngine(model)

@@ -9,6 +9,7 @@ import pytest
 from otro import SecretText, Tokenizer
 from otro_client.apis.parameters import ChatParameters
 from otro_client.apis.prompts import Prompts
+from otro_client.requests.inputs import pack_inputs
 from otro_protocol import automaton, wire
 from otro_service.model import read_model
 from tests.audit.traces import differing, with_equal_counts
@@ -24,6 +25,7 @@ CONTENTS = [
 LONG = " one, 2 and three" * 300
 NO_PLANT, PLANT_INTS, PLANT_STRING = b"-", b"i", b"s"
 PLANT_COUNT, PLANT_END, PLANT_TABLE, PLANT_BIASES = b"c", b"e", b"t", b"b"
+PLANT_VECTOR, PLANT_SCORES, PLANT_IDS = b"v", b"p", b"k"
 
 TABLES = [random_table(1), spelling_table([*b"{}", automaton.END])]
 BIASES = [{5: 1.0}, dict.fromkeys(range(300, 999), -100.0)]
@@ -33,6 +35,22 @@ UNEQUAL = [
     "so " * 20 + "x never 123<|im_start|>567",
     "a1" * 20 + "<|im_end|>" + "b2" * 10,
 ]
+IDS = [[*range(3, 35)], [*range(49_000, 1000, -1500)]]
+
+
+def echoed(plant):
+    options = {"echo": True, "top_logprobs": 1, "min_tokens": 3, "stops": ["never"]}
+    return [plant + completion(ids, **options).pack() for ids in IDS]
+
+
+def tokenized(plant):
+    return [plant + completion(text, tokenize=wire.Buckets()).pack() for text in UNEQUAL[:2]]
+
+
+def embedded(plant, inputs):
+    """Each request has two inputs."""
+    batches = inputs[:2], inputs[:-3:-1]
+    return [plant + next(pack_inputs(batch, truncate_to=20)).request.pack() for batch in batches]
 
 
 def steered(plant, chat):
@@ -71,7 +89,15 @@ def traces(tracer, tokenizer_folder, tmp_path_factory):
         assert len({request.envelope for request in requests}) == 1
         return [plant + request.pack() for request in requests]
 
+    texts = [*with_equal_counts(lambda text: len(tokenizer.encode(text)), CONTENTS)]
     cases = {
+        "echo": echoed(NO_PLANT),
+        "scores": echoed(PLANT_SCORES),
+        "tokenize": tokenized(NO_PLANT),
+        "ids": tokenized(PLANT_IDS),
+        "embeddings": embedded(NO_PLANT, texts),
+        "embeddings of ids": embedded(NO_PLANT, IDS),
+        "vector": embedded(PLANT_VECTOR, IDS),
         "default": chats(NO_PLANT),
         "overlap": chats(NO_PLANT, before=LONG + "\n"),
         "stops and logprobs": chats(NO_PLANT, stop=["never"], logprobs=True, top_logprobs=2),
@@ -105,11 +131,18 @@ def test_lengths_in_the_same_buckets_look_alike(traces, case):
     assert differing(traces[case]) == ["otro_read_slots"]
 
 
+@pytest.mark.parametrize("case", ["echo", "tokenize", "embeddings", "embeddings of ids"])
+def test_scores_ids_and_vectors_cross_unread(traces, case):
+    assert set(differing(traces[case])) <= {"otro_read_slots"}
+
+
 def test_the_trace_reaches_from_tls_to_the_tokenizer(traces):
     functions = set(traces["default"][0].accesses["function"])
     assert {b"SSL_read_ex", b"SSL_write_ex", b"_PyEval_EvalFrameDefault"} <= functions
 
 
-@pytest.mark.parametrize("plant", ["ints", "string", "table", "biases", "count", "end"])
+@pytest.mark.parametrize(
+    "plant", ["ints", "string", "table", "biases", "count", "end", "scores", "ids", "vector"]
+)
 def test_a_planted_leak_shows(traces, plant):
     assert set(differing(traces[plant])) - {"otro_read_slots"}

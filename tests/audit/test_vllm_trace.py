@@ -23,6 +23,10 @@ CASES = {
     "unshifted ids": b"s",
     "vLLM's set of end tokens": b"e",
     "a seed as an int": b"i",
+    "prompt logprobs": b"L",
+    "prompt logprobs as ints": b"l",
+    "embeddings": b"V",
+    "unshifted inputs": b"v",
 }
 
 # Each has a true length, biases and a table of its own, and the end token, 2, in another place.
@@ -33,6 +37,7 @@ HIDDEN = [
 ]
 HIDDEN_CASES = {"hidden": b"-", "a count as an int": b"c", "a dict of biases": b"b"}
 HIDDEN_CASES |= {"a table that is read": b"g"}
+PROTECTED = ["plugin", "hidden", "prompt logprobs", "embeddings"]
 
 
 @pytest.fixture(scope="module")
@@ -59,12 +64,12 @@ def traces(tracer, tmp_path_factory):
     return {name: [next(recorded) for _ in case] for name, case in cases.items()}
 
 
-@pytest.mark.parametrize("case", ["plugin", "hidden"])
+@pytest.mark.parametrize("case", PROTECTED)
 def test_nothing_differs(traces, case):
-    assert traces[case][0].executed > 1_000_000
+    assert traces[case][0].executed > (100_000 if case == "embeddings" else 1_000_000)
     assert differing(traces[case]) == []
 
 
-@pytest.mark.parametrize("case", [*CASES][1:] + [*HIDDEN_CASES][1:])
+@pytest.mark.parametrize("case", [case for case in CASES | HIDDEN_CASES if case not in PROTECTED])
 def test_each_protection_is_needed(traces, case):
     assert differing(traces[case])

@@ -35,10 +35,11 @@ from otro_service.local.simulated import serving_simulated
 from otro_service.model import read_model
 
 CONTEXT = 8192
-ANSWER_TOKENS = 24
+ANSWER_TOKENS, ECHOED_TOKENS = 24, 32
 OVERLAP = Overlap(chunk_tokens=1024, from_bytes=4096)
 NO_PLANT, PLANT_INTS, PLANT_STRING = b"-", b"i", b"s"
 PLANT_COUNT, PLANT_END, PLANT_TABLE, PLANT_BIASES = b"c", b"e", b"t", b"b"
+PLANT_VECTOR, PLANT_SCORES, PLANT_IDS = b"v", b"p", b"k"
 
 
 class InLine(Executor):
@@ -139,6 +140,15 @@ def plant(which):
         Engine.look_at = lambda _, job: job.grammar.rstrip(b"\0")
     if which == PLANT_BIASES:
         Engine.look_at = lambda _, job: dict(wire.BIAS.iter_unpack(job.biases))
+    if which == PLANT_VECTOR:
+        framed = pipeline_module.data_answer
+        pipeline_module.data_answer = lambda rows, count: (sorted(rows[0]), framed(rows, count))[1]
+    if which == PLANT_SCORES:
+        scores = paced.Scores
+        paced.Scores = lambda ids, logprobs: scores(SecretIds.seal(ids.reveal()), logprobs)
+    if which == PLANT_IDS:
+        rows = pipeline_module.id_rows
+        pipeline_module.id_rows = lambda ids: rows(SecretIds.seal(ids.reveal()))
     if which == PLANT_END:
         step = PaddedStream.step
         PaddedStream.step = lambda self, token: (step(self, token), self.reveal_ended())[0]
@@ -147,7 +157,10 @@ def plant(which):
 async def ask(client, request):
     plant(request[:1])
     chunks = await client.post(wire.GENERATE_ROUTE, request[1:])
-    assert len(chunks) == 1 + ANSWER_TOKENS + 2  # The head; the end token and the last frame.
+    envelope = wire.Request.unpack(request[1:]).envelope
+    frames = envelope.embed or (1 if envelope.tokenize else ANSWER_TOKENS + 1)
+    # The head, an echo if there is one, the ids, vectors or tokens, and the last frame.
+    assert len(chunks) == 1 + envelope.echo * ECHOED_TOKENS + frames + 1
     for _ in range(10):  # The service tidies up.
         await asyncio.sleep(0)
 

@@ -5,7 +5,7 @@ a step in flight, and the model runner's staging of a prompt and a seed and copy
 sockets between them are calls, and in place of the GPU the answer is the end of the prompt. Clocks
 and random names stand still. A request's first bytes stand for its seed and its cache salt.
 Our logits processor and the handling of pads run on torch's meta device, whose tensors have no
-content.
+content. The bits of a prompt's ids also stand for its logprobs, and for its vector.
 """
 
 import time
@@ -19,6 +19,7 @@ import secrets
 import selectors
 import sys
 from collections import defaultdict, deque
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
@@ -31,11 +32,11 @@ from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.engine import EngineCoreOutputs, EngineCoreRequest, core_client, input_processor
 from vllm.v1.kv_cache_interface import AttentionSpec, KVCacheConfig, KVCacheGroup
-from vllm.v1.outputs import ModelRunnerOutput
+from vllm.v1.outputs import LogprobsTensors, ModelRunnerOutput
 from vllm.v1.request import Request
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 from vllm.v1.structured_output import StructuredOutputManager
-from vllm.v1.worker.gpu.async_utils import AsyncOutput
+from vllm.v1.worker.gpu.async_utils import AsyncOutput, AsyncPoolingOutput
 from vllm.v1.worker.gpu.sample.output import SamplerOutput
 from vllm.v1.worker.gpu.sample.states import SamplingStates
 from vllm.v1.worker.gpu.states import RequestState
@@ -45,8 +46,10 @@ from otro_audit.stretches import trace_requests
 from otro_protocol import automaton, wire
 from otro_service.engines import Job, vllm_padding, vllm_plugin, vllm_steering
 from otro_service.engines import vllm as adapter
+from otro_service.engines.shifted import unshift
 from otro_service.grammars import kernel
 from otro_service.model import read_model
+from otro_service.pooling import Pooling
 from tests.service.vllm_on_cpu.otro_on_cpu import fit_vllm_to_a_cpu
 
 BLOCK, CONTEXT, ANSWER_TOKENS = 16, 256, 20
@@ -108,6 +111,7 @@ class CoreInLine:
         cache = KVCacheConfig(64, [], [group], None, None, BLOCK, BLOCK)
         grammars = StructuredOutputManager(vllm_config)
         scheduler = vllm_config.scheduler_config.get_scheduler_cls()
+        self.pools = vllm_config.model_config.runner_type == "pooling"
         assert scheduler.__name__ == "AsyncScheduler"
         self.scheduler = scheduler(vllm_config, cache, grammars, BLOCK, BLOCK)
         self.in_flight, self.depth = deque(), vllm_config.max_concurrent_batches
@@ -125,11 +129,12 @@ class CoreInLine:
         return hashlib.sha256(next(self.hashes).to_bytes(8)).digest()
 
     async def get_supported_tasks_async(self):
-        return ("generate",)
+        return ("embed",) if self.pools else ("generate",)
 
     async def add_request_async(self, request):
         frames = self.encoder.encode(core_client._with_packed_prompt(request))
-        request = Request.from_engine_core_request(self.requests.decode(frames), self.hasher)
+        hasher = None if self.pools else self.hasher
+        request = Request.from_engine_core_request(self.requests.decode(frames), hasher)
         self.scheduler.add_request(request)
         self.has_work.set()
 
@@ -147,6 +152,7 @@ class CoreInLine:
         return self.outputs.decode(self.encoder.encode(outputs))
 
     def run_model(self, plan):
+        streams, prompts = {"main_stream": torch.Stream(), "copy_stream": torch.Stream()}, {}
         for new in plan.scheduled_new_reqs:
             self.states.add_request(
                 req_id=new.req_id,
@@ -155,23 +161,37 @@ class CoreInLine:
                 num_computed_tokens=new.num_computed_tokens,
                 max_tokens=ANSWER_TOKENS,
             )
-            self.sampling.add_request(0, new.sampling_params)
             staged = np.concatenate(self.states.all_token_ids._staged_chunks())
             self.answer = iter(torch.from_numpy(staged[-ANSWER_TOKENS:]).long().split(1))
             self.states.all_token_ids.clear_staged_writes()
             self.runner.add_requests(plan)
             self.states.remove_request(new.req_id)
+            if self.pools:
+                vector = torch.from_numpy(staged).view(torch.float32)[None]
+                output = ModelRunnerOutput(req_ids=[new.req_id])
+                return AsyncPoolingOutput(output, vector, [True], **streams)
+            self.sampling.add_request(0, new.sampling_params)
+            self.has_logprobs = new.sampling_params.prompt_logprobs is not None
+            if self.has_logprobs:
+                prompts[new.req_id] = as_logprobs(torch.from_numpy(staged[1:]))
         self.runner.step(plan.total_num_scheduled_tokens)
         (name,), one = plan.num_scheduled_tokens, torch.ones(1, dtype=torch.int32)
+        token = next(self.answer)
+        logprobs = as_logprobs(token.int()) if self.has_logprobs else None
+        output = ModelRunnerOutput([name], {name: 0}, None, prompt_logprobs_dict=prompts)
         return AsyncOutput(
-            model_runner_output=ModelRunnerOutput([name], {name: 0}, None),
-            sampler_output=SamplerOutput(next(self.answer)[None], None, None, one, one - 1),
+            model_runner_output=output,
+            sampler_output=SamplerOutput(token[None], logprobs, None, one, one - 1),
             num_sampled_tokens=one,
-            main_stream=torch.Stream(),
-            copy_stream=torch.Stream(),
             check_ep_fault=False,
             pending_aux_output=None,
+            **streams,
         )
+
+
+def as_logprobs(ids):
+    """They are also the ranks. The exponent is that of an ordinary logprob."""
+    return LogprobsTensors(ids[:, None], (ids[:, None] | -0x40000000).view(torch.float32), ids)
 
 
 def undo(which):
@@ -184,6 +204,11 @@ def undo(which):
     if which == b"i":
         fresh_seed = vllm_plugin._fresh_seed
         vllm_plugin._fresh_seed = lambda: int(fresh_seed())
+    if which == b"l":
+        scores = adapter._scores
+        adapter._scores = lambda flat: (unshift(flat.token_ids[:]).reveal(), scores(flat))[1]
+    if which == b"v":
+        adapter.shift = SecretIds.reveal
     if which == b"c":
         read_on_the_cpu("prompt_count", lambda count: int.from_bytes(count, "little"))
     if which == b"b":
@@ -203,15 +228,22 @@ def read_on_the_cpu(which, read):
     vllm_steering.Steering.add_request = looking
 
 
-async def answer(engine, request):
+async def answer(engine, embedder, request):
     undo(request[:1])
     seed, prompt = request[1:9], SecretIds(request[9:][:PROMPT_BYTES])
+    if request[:1] in b"Vv":
+        assert secrets.compare_digest(await embedder.embed(prompt), bytes(prompt))
+        return
     rest = request[9 + PROMPT_BYTES :]
     count, biases, grammar = rest[:4], rest[4:][:BIAS_BYTES], rest[4 + BIAS_BYTES :]
     secrets.token_bytes = lambda _: seed
     hidden = {"biases": biases, "grammar": grammar, "prompt_count": count}
     job = Job(prompt, ANSWER_TOKENS, 4 * seed, wire.Sampling(ignore_eos=bool(count)), **hidden)
+    if request[:1] in b"Ll":
+        job = replace(job, top_logprobs=0, scores_prompt=True)
     steps = [step async for step in engine.generate(job)]
+    if job.scores_prompt:
+        assert secrets.compare_digest(bytes(steps[0].prompt_scores.candidates), bytes(prompt[1:]))
     tokens = b"".join(bytes(step.token) for step in steps)
     assert secrets.compare_digest(tokens, bytes(prompt[-ANSWER_TOKENS:]))
     assert secrets.compare_digest(engine._llm.engine_core.sampling.seeds.np.tobytes(), seed)
@@ -222,13 +254,16 @@ def main(folder):
     core_client.EngineCoreClient.make_async_mp_client = CoreInLine
     fit_vllm_to_a_cpu()
     vllm_plugin.install()
-    engine = adapter.VllmEngine(read_model(Path(folder), "traced", CONTEXT))
+    engine = adapter.VllmEngine(model := read_model(Path(folder), "traced", CONTEXT))
+    pooling = Pooling("lasttoken", (), CONTEXT, wire.Embedding(dimensions=40))
+    embedder = adapter.VllmEngine(replace(model, pooling=pooling), confidential=True)
     loop = asyncio.SelectorEventLoop(selectors.SelectSelector())
     warm_up = [
         b"-the seed" + bytes(SecretIds.seal(range(start, start + 40))) for start in (100, 1000)
     ]
     warm_up[1] += bytes(SecretIds.seal([40])) + bytes(BIAS_BYTES + automaton.SIZES[0])
-    trace_requests(lambda request: loop.run_until_complete(answer(engine, request)), warm_up)
+    warm_up += [case + warm_up[0][1:] for case in (b"L", b"V")]
+    trace_requests(lambda each: loop.run_until_complete(answer(engine, embedder, each)), warm_up)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,12 @@ def run(service, python, tmp_path):
                 **dict.fromkeys(["OPENAI_BASE_URL", "OPENAI_API_BASE"], elsewhere.url),
             }
             result = subprocess.run(
-                [python, "-c", source], env=variables, capture_output=True, text=True, timeout=400
+                [python, "-c", source],
+                cwd=tmp_path,
+                env=variables,
+                capture_output=True,
+                text=True,
+                timeout=400,
             )
         assert not elsewhere.received
         return result
@@ -52,6 +57,15 @@ def run(service, python, tmp_path):
 def test_a_recipe(run, page, needle, answers):
     result = run(recipe(page, needle))
     assert result.stdout.splitlines() == answers, result.stderr
+
+
+def test_the_recipe_for_rag(run, service, tmp_path):
+    for name in "embedding", "chat":
+        (tmp_path / name).symlink_to(service.profile)
+    result = run(recipe("tenant.md", "InMemoryVectorStore"))
+    assert result.stdout.splitlines() == [HELLO], result.stderr
+    assert "closed on Fridays" in service.prompt
+    assert "Invoices" not in service.prompt
 
 
 def test_langchain_without_its_asynchronous_client_fails_closed(run):

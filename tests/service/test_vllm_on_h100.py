@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from otro_protocol.architectures import MODEL_TYPES
+from otro_protocol.architectures import EMBEDDING_TYPES, MODEL_TYPES
 from otro_service.engines.paced import Pace
 from otro_service.tuning import measure, plan
 from tests.data import REPOSITORY
@@ -111,6 +111,10 @@ def test_that_takes_the_plugin(found):
 def test_vllm_runs_each_listed_architecture_on_text_alone(found):
     verdicts = {name: found["verdicts"][name] for name in MODEL_TYPES}
     assert verdicts == dict.fromkeys(MODEL_TYPES, "served")
+
+
+def test_vllm_runs_each_embedding_model_as_one_that_was_read(found):
+    assert found["embedding"] == dict.fromkeys([*EMBEDDING_TYPES, "Qwen3ForCausalLM"], "served")
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,8 @@ async def until(condition):
 class Watched:
     """An engine that keeps its jobs, and the cached tokens that it reported for each."""
 
+    embedding = None
+
     def __init__(self, engine):
         self.engine, self.jobs, self.cached, self.open = engine, [], [], 0
 

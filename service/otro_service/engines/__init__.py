@@ -84,6 +84,10 @@ class Engine(Protocol):
     def close(self) -> None: ...
 
 
+def only_embeds(engine: Engine) -> bool:
+    return bool(engine.embedding and not engine.embedding.made_up)
+
+
 def check_prompt(job: Job, vocab_size: int) -> None:
     """A tokenizer can have a token that its network lacks, and a GPU would fault on it."""
     if not job.prompt.all_below(vocab_size):

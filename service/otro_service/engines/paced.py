@@ -24,6 +24,7 @@ from otro_service.engines.shifted import shift, unshift
 
 BLOCK_TOKENS = 16
 MADE_UP_DIMENSIONS = 1536  # As many as applications expect of OpenAI's usual model.
+_KEYS = np.frombuffer(hashlib.shake_128().digest(4 * MADE_UP_DIMENSIONS), np.uint32)
 
 
 @dataclass(frozen=True)
@@ -98,12 +99,11 @@ class PacedEngine:
     async def embed(self, prompt: SecretIds) -> bytes:
         """Each id adds a fixed row of 1 and -1, so texts with tokens in common lie close."""
         await asyncio.sleep(self._pace.seconds([range(len(prompt))]))
-        keys = np.random.default_rng(0).integers(2**32, size=MADE_UP_DIMENSIONS, dtype=np.uint32)
-        # With the half, no sum is zero.
-        total = np.full(MADE_UP_DIMENSIONS, 0.5 - len(prompt))
+        # With the fraction, no sum is zero.
+        total = np.full(MADE_UP_DIMENSIONS, 2**-10 - len(prompt))
         for start in range(0, len(prompt), 256):
             ids = np.frombuffer(bytes(prompt[start : start + 256]), np.uint32)
-            mixed = (ids[:, None] * np.uint32(0x9E3779B1) ^ keys) * (keys | 1)
+            mixed = (ids[:, None] * np.uint32(0x9E3779B1) ^ _KEYS) * (_KEYS | 1)
             total += 2 * (mixed >> 31).sum(0, np.int64)
         vector: bytes = (total / np.sqrt((total * total).sum())).astype("<f4").tobytes()
         return vector

@@ -14,7 +14,8 @@ from otro_service.engines import vllm_settings
 # vLLM reads these as it is imported.
 os.environ.update(vllm_settings.DEFAULT_ENVIRONMENT | dict(os.environ) | vllm_settings.ENVIRONMENT)
 
-from vllm import AsyncEngineArgs, SamplingParams
+from vllm import AsyncEngineArgs, PoolingParams, SamplingParams
+from vllm.config import PoolerConfig
 from vllm.exceptions import VLLMClientError
 from vllm.inputs import tokens_input
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
@@ -33,7 +34,7 @@ class VllmEngine:
         """A confidential engine refuses a model for which vLLM may read ids on the CPU."""
         self._end_ids, self._vocab_size = sorted(model.end_ids), model.vocab_size
         self._can_pad: bool | None = None
-        self.embedding = model.card.embedding
+        self.embedding = model.pooling.embedding if model.pooling else None
         config = derive_config(model)
         if confidential:
             check_config(config)
@@ -65,6 +66,14 @@ class VllmEngine:
             raise (schema_refused() if job.unsafe_schema else refused) from None
 
     async def embed(self, prompt: SecretIds) -> bytes:
+        # The plugin's projection normalizes, if the model does.
+        parameters = PoolingParams(task="embed", use_activation=False)
+        outputs = self._llm.encode(tokens_input(shift(prompt)), parameters, secrets.token_hex(16))
+        with suppress(EngineDeadError):
+            async with aclosing(outputs):
+                vectors = [output.outputs.data async for output in outputs]
+            vector: bytes = vectors[-1].float().numpy().tobytes()
+            return vector
         raise wire.engine_failed()
 
     async def can_pad_prompts(self) -> bool:
@@ -103,7 +112,10 @@ class VllmEngine:
 
 def derive_config(model: ServedModel) -> Any:
     """What vLLM makes of our settings, this model and this machine."""
-    config = AsyncEngineArgs(**vllm_settings.arguments(model)).create_engine_config()
+    arguments = vllm_settings.arguments(model)
+    if pooler := arguments.get("pooler_config"):
+        arguments["pooler_config"] = PoolerConfig(**pooler)
+    config = AsyncEngineArgs(**arguments).create_engine_config()
     # gpt-oss gets one whatever the arguments say, and it would search the prompt's ids.
     config.structured_outputs_config.reasoning_parser = ""
     return config
@@ -112,9 +124,12 @@ def derive_config(model: ServedModel) -> Any:
 def check_config(config: Any) -> None:
     """vLLM also reads files other than config.json, so its own verdict is checked too."""
     model = config.model_config
+    pooler = model.pooler_config if model.runner_type == "pooling" else None
+    embeds = pooler is not None and pooler.task == "embed"
+    listed = architectures.MODEL_TYPES | (architectures.EMBEDDING_TYPES if embeds else {})
     unread = {
-        "is not on the list": model.architecture not in architectures.MODEL_TYPES,
-        "pools its output": model.runner_type != "generate",
+        "is not on the list": model.architecture not in listed,
+        "pools its output": model.runner_type != "generate" and not embeds,
         "uses M-RoPE": model.uses_mrope and model.architecture not in architectures.READ_WITH_MROPE,
         "takes images": model.supports_multimodal_inputs,
         "looks for the end of reasoning": config.structured_outputs_config.reasoning_parser,

@@ -10,6 +10,7 @@ of the one release that the `vllm` extra pins.
 import secrets
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,17 @@ import torch
 import vllm
 from vllm.v1.worker.gpu.async_utils import AsyncOutput
 from vllm.v1.worker.gpu.model_runner import GPUModelRunner
+from vllm.v1.worker.gpu.pool.pooling_runner import PoolingRunner
 from vllm.v1.worker.gpu.sample.sampler import Sampler
 from vllm.v1.worker.gpu.states import RequestState
 
 from otro_protocol.architectures import READ_IN
 from otro_service.engines import vllm_padding
+from otro_service.engines.projection import Projection, load_projection
 from otro_service.engines.shifted import SHIFT, unshift_to_array
 from otro_service.engines.vllm_steering import Extras, Steering
+from otro_service.model import read_settings
+from otro_service.pooling import read_pooling
 
 RELEASE = READ_IN["vllm"]
 _IN_THE_SCHEDULERS_PROCESS = ("uni", "vllm.v1.executor.uniproc_executor.UniProcExecutor")
@@ -46,6 +51,7 @@ class ShiftedIds:
 
 def install() -> None:
     # These import much of vLLM, which must have chosen its platform first.
+    from vllm.model_executor.layers.pooler.seqwise import poolers
     from vllm.v1.core.sched.scheduler import Scheduler
     from vllm.v1.structured_output import StructuredOutputManager
 
@@ -56,6 +62,8 @@ def install() -> None:
     _wrap(GPUModelRunner, "add_requests", vllm_padding.add_requests)
     _wrap(GPUModelRunner, "prepare_attn", vllm_padding.prepare_attn)
     _wrap(GPUModelRunner, "sample", vllm_padding.sample)
+    _wrap(PoolingRunner, "add_request", _pool_without_ids)
+    _wrap(poolers, "_load_st_projector", lambda _: _projection)
     _wrap(RequestState, "add_request", _add_request)
     _wrap(AsyncOutput, "__init__", _copy_output)
     _wrap(StructuredOutputManager, "accept_tokens", _accept_tokens)
@@ -85,7 +93,7 @@ def _seed_request(original: Callable[..., None]) -> Callable[..., None]:
     """vLLM would take the seed from a generator that starts alike at every boot."""
 
     def add_request(self: object, request: Any) -> None:
-        if request.sampling_params.seed is None:
+        if request.sampling_params and request.sampling_params.seed is None:
             request.sampling_params.seed = _fresh_seed()
         original(self, request)
 
@@ -103,7 +111,8 @@ def _fresh_seed() -> object:
 
 def _seal_extras(original: Callable[..., None]) -> Callable[..., None]:
     def add_request(self: object, request: Any) -> None:
-        Extras.seal(request.sampling_params)
+        if request.sampling_params:
+            Extras.seal(request.sampling_params)
         original(self, request)
 
     return add_request
@@ -117,6 +126,23 @@ def _steer_first(original: Callable[..., None]) -> Callable[..., None]:
         self.logits_processors.sort(key=lambda processor: not isinstance(processor, Steering))
 
     return create
+
+
+def _pool_without_ids(original: Callable[..., None]) -> Callable[..., None]:
+    """None of our poolers reads them. One that did, on the CPU, would now fail."""
+
+    def add_request(self: object, name: str, slot: int, parameters: object, _ids: object) -> None:
+        original(self, name, slot, parameters, None)
+
+    return add_request
+
+
+def _projection(model_config: Any) -> Projection:
+    """vLLM's own loader goes on without a layer that it can't read."""
+    folder = Path(model_config.model)
+    pooling = read_pooling(folder, read_settings(folder / "config.json"))
+    assert pooling
+    return load_projection(folder, pooling, torch.get_default_device())
 
 
 def _add_request(original: Callable[..., None]) -> Callable[..., None]:

@@ -26,9 +26,25 @@ DEFAULT_ENVIRONMENT = {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
 }
+_POOLING_TYPES = {"cls": "CLS", "mean": "MEAN", "lasttoken": "LAST"}
 
 
 def arguments(model: ServedModel) -> dict[str, Any]:
+    if not model.pooling:
+        return _to_generate(model)
+    return _to_generate(model) | {
+        "runner": "pooling",
+        "pooler_config": {"task": "embed", "seq_pooling_type": _POOLING_TYPES[model.pooling.mode]},
+        # An input goes through in one step, and leaves nothing for another to find.
+        "max_num_batched_tokens": max(MAX_TOKENS_A_STEP, model.card.context_length),
+        "enable_chunked_prefill": False,
+        "enable_prefix_caching": False,
+        "compilation_config": {"mode": "NONE", "cudagraph_mode": "NONE"},
+        "logits_processors": None,
+    }
+
+
+def _to_generate(model: ServedModel) -> dict[str, Any]:
     # vLLM loads its own tokenizer for the vocabulary that unsafe schemas need. It is given no text.
     return {
         "model": str(model.folder),

@@ -40,8 +40,8 @@ class Extras:
 
     @staticmethod
     def of(parameters: Any) -> "Extras":
-        """vLLM's own requests, for warming up, have none."""
-        return (parameters.extra_args or {}).get(_KEY) or Extras()
+        """vLLM's own requests, for warming up, have none. Nor has an input to embed."""
+        return ((parameters and parameters.extra_args) or {}).get(_KEY) or Extras()
 
 
 class Steering(LogitsProcessor):  # type: ignore[misc]

@@ -22,7 +22,7 @@ from otro_protocol import wire
 from otro_protocol.features import Feature, relied_on
 from otro_protocol.http.streaming import interleave
 from otro_protocol.wire import AnswerHead, ApiError, Buckets, Envelope, Frame, FrameKind
-from otro_service.engines import Engine, Job, Step
+from otro_service.engines import Engine, Job, Step, only_embeds
 from otro_service.inference.batched import Batched
 from otro_service.inference.choices import Choice
 from otro_service.inference.data import data_answer, id_rows
@@ -78,8 +78,7 @@ class Pipeline:
 
     async def features(self) -> tuple[Feature, ...]:
         """Those that a request's envelope may rely on, with this model and engine."""
-        embedding = self.engine.embedding
-        if embedding and not embedding.made_up:
+        if only_embeds(self.engine):
             return Feature.TOKENIZE, Feature.EMBEDDINGS
         possible = {
             Feature.GRAMMAR: any(end < self.model.vocab_size for end in self.model.end_ids),
@@ -90,7 +89,7 @@ class Pipeline:
             Feature.TOKENIZE: True,
             Feature.ECHO: True,
             Feature.MIN_TOKENS: True,
-            Feature.EMBEDDINGS: bool(embedding),
+            Feature.EMBEDDINGS: bool(self.engine.embedding),
         }
         return tuple(feature for feature, is_possible in possible.items() if is_possible)
 
@@ -104,6 +103,8 @@ class Pipeline:
         """Yields the answer's head, and then its frames. Without a ticket there are no limits."""
         envelope, ticket = request.envelope, ticket or Ticket(Quota())
         self.check_ready()
+        if only_embeds(self.engine) and not (envelope.embed or envelope.tokenize):
+            raise wire.only_embeds(self.model.card.name)
         await self._check_features(envelope)
         if envelope.tokenize:
             chunks = self._tokenize(request, envelope.tokenize, ticket)
@@ -143,8 +144,6 @@ class Pipeline:
 
     async def _generate(self, request: wire.Request, ticket: Ticket) -> AsyncGenerator[bytes]:
         envelope = request.envelope
-        if self.engine.embedding and not self.engine.embedding.made_up:
-            raise wire.only_embeds(self.model.card.name)
         self._check_biases(request.biases)
         salt = self._cache_salt(envelope, ticket.key)
         async with AsyncExitStack() as until_first_token, AsyncExitStack() as until_end:

@@ -12,7 +12,7 @@ from time import perf_counter
 from otro import PoolSettings, PoolStats, SecretIds, SecretText, Tokenizer
 from otro_protocol.wire import Sampling
 from otro_service.batch import MAX_TOKENS_A_STEP
-from otro_service.engines import Engine, Job
+from otro_service.engines import Engine, Job, only_embeds
 from otro_service.inference.prefill import Prompt
 from otro_service.model import ServedModel
 
@@ -85,8 +85,11 @@ def synthetic_ids(count: int, model: ServedModel) -> SecretIds:
 
 
 async def answer_seconds(engine: Engine, ids: SecretIds, split: int = 0, tokens: int = 1) -> float:
-    """The time to `tokens` tokens with nothing cached. `split` ids go ahead as a prefix."""
+    """The time to `tokens` tokens with nothing cached, or to a vector. `split` ids go ahead."""
     salt, started = secrets.token_bytes(32), perf_counter()
+    if only_embeds(engine):
+        await engine.embed(ids)
+        return perf_counter() - started
     async with aclosing(Prompt(engine, salt)) as prompt:
         if split:
             prompt.ids = ids[:split]
@@ -110,6 +113,8 @@ async def measure_engine(engine: Engine, model: ServedModel) -> EngineSpeed:
         if seconds > PATIENCE_SECONDS / 2:
             break
 
+    if only_embeds(engine):  # It has no smaller step than its shortest input.
+        return EngineSpeed(tuple(curve), curve[0][1], curve[0][1])
     more = min(DECODED_TOKENS, model.card.context_length - len(shortest))
     step = await _best(partial(answer_seconds, engine, shortest, tokens=more)) / more
     size, whole = min(curve, key=lambda point: abs(point[0] - 4096))

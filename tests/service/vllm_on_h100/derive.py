@@ -16,21 +16,24 @@ from vllm.model_executor.models import registry
 from vllm.platforms import current_platform
 
 from otro_base.errors import UsageError
-from otro_protocol.architectures import MODEL_TYPES
+from otro_protocol.architectures import EMBEDDING_TYPES, MODEL_TYPES
 from otro_service.engines import vllm_plugin
+from otro_service.pooling import Pooling
 
 UNREAD = {"ArceeForCausalLM": "arcee"}
 LLAMA = "LlamaForCausalLM", "llama"
 
 
-def derive(folder, architecture, model_type, **settings):
+def derive(folder, architecture, model_type, pooling=None, **settings):
     config = AutoConfig.for_model(model_type, architectures=[architecture], **settings)
     config.dtype = "bfloat16"
     if getattr(config, "num_key_value_heads", 1) is None:  # Nemotron has no default.
         config.num_key_value_heads = config.num_attention_heads
     config.save_pretrained(folder)
     card = SimpleNamespace(context_length=1024)
-    return adapter.derive_config(SimpleNamespace(folder=folder, card=card, end_ids=[2]))
+    return adapter.derive_config(
+        SimpleNamespace(folder=folder, card=card, end_ids=[2], pooling=pooling)
+    )
 
 
 def verdict(config):
@@ -129,6 +132,13 @@ def main(folder):
         name: verdict(derive(folder / name, name, model_type))
         for name, model_type in (MODEL_TYPES | UNREAD).items()
     }
+    for name, model_type in (EMBEDDING_TYPES | {"Qwen3ForCausalLM": "qwen3"}).items():
+        pooling = Pooling("lasttoken" if model_type == "qwen3" else "mean", (), None, None)
+        settings = {"max_position_embeddings": 2048}
+        if model_type == "gemma3_text":
+            settings["use_bidirectional_attention"] = True
+        config = derive(folder / "embedding" / name, name, model_type, pooling, **settings)
+        found.setdefault("embedding", {})[name] = verdict(config)
     rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [16, 24, 24]}
     found["verdicts"]["M-RoPE"] = verdict(derive(folder / "rope", *LLAMA, rope_parameters=rope))
     (folder / "found.json").write_text(json.dumps(found))
