@@ -8,6 +8,7 @@ import socket
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import h11
@@ -16,6 +17,7 @@ from fastapi import FastAPI
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from otro_base.errors import UsageError
+from otro_protocol.http.accepting import accept_connections
 
 STALL_SECONDS = 30.0
 LOOPBACK = "127.0.0.1"
@@ -49,12 +51,11 @@ async def serving(
         access_log=False,
         server_header=False,
         proxy_headers=False,
-        ssl_context_factory=(lambda *_: tls) if tls else None,
         # Longer than clients keep an idle connection, so that none is closed as it is reused.
         timeout_keep_alive=20,
     )
-    server = _Server(config)
-    running = asyncio.create_task(server.serve([listener]))
+    server = _Server(config, listener, tls)
+    running = asyncio.create_task(server.serve(sockets=[]))
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
     try:
@@ -62,6 +63,7 @@ async def serving(
     finally:
         server.should_exit = True
         await running
+        listener.close()
 
 
 async def until_interrupted(advice: str) -> None:
@@ -80,6 +82,21 @@ async def until_interrupted(advice: str) -> None:
 
 
 class _Server(uvicorn.Server):
+    def __init__(
+        self, config: uvicorn.Config, listener: socket.socket, tls: ssl.SSLContext | None
+    ) -> None:
+        super().__init__(config)
+        self._listener, self._tls = listener, tls
+
+    async def main_loop(self) -> None:
+        protocol = partial(_Connection, self.config, self.server_state, self.lifespan.state)
+        accepting = accept_connections(self._listener, protocol, self._tls, STALL_SECONDS)
+        async with asyncio.TaskGroup() as tasks:
+            acceptor = tasks.create_task(accepting)
+            await super().main_loop()
+            acceptor.cancel()
+        self._listener.close()
+
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         """Signals are the caller's, which may run several servers."""
         return nullcontext()

@@ -1,0 +1,81 @@
+"""Takes connections so that idle ones cost little, and running out of descriptors is no storm."""
+
+import asyncio
+import errno
+import logging
+import socket
+import ssl
+from asyncio import sslproto
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+
+BACKLOG = 2048
+RETRY_SECONDS = 0.1
+WARNING_SECONDS = 60.0
+TLS_BUFFER_BYTES = 8 << 10
+
+_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+
+log = logging.getLogger("otro")
+
+
+async def accept_connections(
+    listener: socket.socket,
+    protocol: Callable[[], asyncio.Protocol],
+    tls: ssl.SSLContext | None,
+    patience: float,
+) -> None:
+    """Until it is cancelled. asyncio's own server logs a traceback for every failed attempt."""
+    loop, warned_at = asyncio.get_running_loop(), -WARNING_SECONDS
+    if tls:
+        # Each connection gets a buffer of this size, and asyncio has no setting for its 256 KiB.
+        sslproto.SSLProtocol.max_size = TLS_BUFFER_BYTES
+    listener.setblocking(False)
+    listener.listen(BACKLOG)
+    async with asyncio.TaskGroup() as openings:
+        while True:
+            try:
+                connection, _ = await loop.sock_accept(listener)
+            except OSError as error:
+                # Otherwise it is that one connection's error, such as a reset while it waited.
+                if error.errno in _EXHAUSTED and monotonic() - warned_at >= WARNING_SECONDS:
+                    warned_at = monotonic()
+                    log.warning("New connections have to wait: %s.", error.strerror)
+                await asyncio.sleep(RETRY_SECONDS if error.errno in _EXHAUSTED else 0)
+            else:
+                opening = openings.create_task(_open(connection, protocol, tls, patience))
+                opening.add_done_callback(_closing_if_cancelled(connection))
+                # A flood of connections must not keep the loop from its answers.
+                await asyncio.sleep(0)
+
+
+async def _open(
+    connection: socket.socket,
+    protocol: Callable[[], asyncio.Protocol],
+    tls: ssl.SSLContext | None,
+    patience: float,
+) -> None:
+    loop = asyncio.get_running_loop()
+    try:
+        async with asyncio.timeout(patience):
+            if tls:
+                await _first_byte(loop, connection)
+            await loop.connect_accepted_socket(protocol, connection, ssl=tls)
+    except OSError:
+        connection.close()
+
+
+async def _first_byte(loop: asyncio.AbstractEventLoop, connection: socket.socket) -> None:
+    """OpenSSL's buffers are not spent on a client that says nothing. Windows' loop can't wait."""
+    spoke = asyncio.Event()
+    with suppress(NotImplementedError):
+        loop.add_reader(connection, spoke.set)
+        try:
+            await spoke.wait()
+        finally:
+            loop.remove_reader(connection)
+
+
+def _closing_if_cancelled(connection: socket.socket) -> Callable[[asyncio.Task[None]], None]:
+    return lambda opening: connection.close() if opening.cancelled() else None
