@@ -48,6 +48,7 @@ MAX_STOP_BYTES = 256
 MAX_BIASES = 1024
 MAX_BIAS = 100
 MAX_TOP_LOGPROBS = 20
+MAX_TOKENIZED = 1 << 21
 MAX_INPUTS = 128
 MAX_INPUTS_BYTES = 256 << 10  # Of several inputs together. One alone may be as large as a prompt.
 MAX_DIMENSIONS = 16_000

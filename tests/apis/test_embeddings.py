@@ -68,6 +68,18 @@ def test_a_refusal_names_its_parameter(service, status, body):
     assert [post(service, ROUTE, status, **{"input": "a"} | body)["error"]["param"]] == [*body]
 
 
+def test_a_text_limit_admits_a_request_whole_and_the_next_waits(service, tickets):  # noqa: F811
+    post(service, ROUTE, input="a")
+    size = (text := tickets.pop().quota.text).size
+    text.resize(60_000)
+    try:
+        text.charge(text.charge(0) - 300)
+        answer = post(service, ROUTE, input=["a", "b", "c", "d " * 200], dimensions=1)
+    finally:
+        text.resize(size)
+    assert len(answer["data"]) == 4
+
+
 def test_a_chat_model_is_sent_no_text(service, tickets, monkeypatch):  # noqa: F811
     monkeypatch.setattr(service.engine, "embedding", None)
     with service.another_proxy() as client:

@@ -38,6 +38,7 @@ class EmbeddedPoolingEngine:
         # transformers would fill them at random. RoBERTa's own pooler goes unused.
         if missing := [key for key in loading["missing_keys"] if not key.startswith("pooler.")]:
             raise ValueError(f"its weights lack {min(missing)}")
+        torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for every length of input.
         self._network = network.to(self._device)
         self._project = load_projection(model.folder, pooling, self._device)
         self._thread = ThreadPoolExecutor(1, "otro-engine")

@@ -32,7 +32,8 @@ class Inputs:
             found = PaddedIds.of(padded, range(1, len(padded) // ID_BYTES + 1))
             assert found
             ids, closing = found.ids[: int.from_bytes(found.count, "little")], 0
-        if closing < limit < len(ids):
+        if 0 < limit < len(ids):
+            closing = min(closing, limit)
             ids = ids[: limit - closing] + ids[len(ids) - closing :]
         if len(ids) > context:
             message = (

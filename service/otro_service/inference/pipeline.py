@@ -121,12 +121,12 @@ class Pipeline:
     ) -> AsyncGenerator[bytes]:
         """The context sets no limit, since this is how a tenant learns that it is exceeded."""
         size, special = request.envelope.prompt_size, request.envelope.prompt_kind != "chat"
-        edges = buckets.edges(_MOST_TOKENS_A_BYTE * size)
+        edges = buckets.edges(most := min(_MOST_TOKENS_A_BYTE * size, wire.MAX_TOKENIZED))
         encode = self._tokenizer.encode_padded
         work = partial(encode, _text(request), edges, special, ticket.charge_text)
         with _refusing_text(ticket, size):
             if (padded := await self._in_turn(ticket, work)) is None:
-                raise TextRefusedError("it has many more tokens than bytes")
+                raise TextRefusedError(f"it has more than {most:,} tokens")
         for chunk in data_answer(id_rows(padded.ids), padded.count):
             yield chunk
 

@@ -139,7 +139,7 @@ class Ticket:
     key: bytes = b""
     is_admitted: Callable[[], bool] = lambda: True
     answers: int = 0
-    _has_paid_for_text: bool = False
+    _has_paid: bool = False
 
     def __post_init__(self) -> None:
         self._sizes = {bucket: bucket.size for bucket in (self.quota.tokens, self.quota.text)}
@@ -162,15 +162,16 @@ class Ticket:
     def charge_text(self, cost: int) -> None:
         """Called from the encoding thread. Only a request's first cost can be refused."""
         self.check_admitted()
-        if not self._has_paid_for_text:
+        if not self._has_paid:
             self.quota.text.check()
-        self._has_paid_for_text = True
+        self._has_paid = True
         self.quota.text.charge(cost * self._rate(self.quota.text))
         self.quota.usage.text_bytes += cost
 
     def charge_prompt(self, tokens: int) -> None:
         self.check_admitted()
         self.quota.tokens.take(tokens * self._rate(self.quota.tokens))
+        self._has_paid = True
         self.quota.usage.requests += 1
         self.quota.usage.prompt_tokens += tokens
 

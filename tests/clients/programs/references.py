@@ -15,17 +15,9 @@ from sentence_transformers.sentence_transformer.modules import (
 )
 from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast
 
-SMALL = {
-    "vocab_size": 50265,
-    "hidden_size": 64,
-    "intermediate_size": 32,
-    "head_dim": 32,
-    "num_attention_heads": 2,
-    "num_key_value_heads": 1,
-    "num_hidden_layers": 2,
-    "initializer_range": 0.2,
-    "max_position_embeddings": 130,
-}
+HEADS = {"head_dim": 32, "num_attention_heads": 2, "num_key_value_heads": 1}
+SIZES = {"vocab_size": 50265, "hidden_size": 64, "intermediate_size": 32, "num_hidden_layers": 2}
+SMALL = HEADS | SIZES | {"initializer_range": 0.2, "max_position_embeddings": 130}
 GEMMA = {
     "use_bidirectional_attention": True,
     "sliding_window": 16,
