@@ -198,6 +198,18 @@ def test_any_object_may_be_nested_five_deep():
     assert not accepts({"type": "object"}, rb'{"a": "\ud800"}')
 
 
+def test_a_long_tuple_in_a_deep_one():
+    schema, value = {"const": 1}, 1
+    for length in 200, *[9] * 25:
+        schema = {
+            "type": "array",
+            "prefixItems": [{"const": 0}] * length + [schema],
+            "items": False,
+        }
+        value = [0] * length + [value]
+    assert accepts(schema, value)
+
+
 def test_a_union_with_tags_and_a_tree():
     def pet(kind):
         return {"type": "object", "properties": {"kind": {"const": kind}}, "required": ["kind"]}
@@ -231,6 +243,7 @@ BOMB = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(4
         (inside({"pattern": "^(a|b)*a(a|b){40}$"}), "schema_too_large", NOTES),
         (inside({"pattern": "((a{999}){999}){999}"}), "schema_too_large", NOTES),
         ({"anyOf": [COSTLY] * 500}, "schema_too_large", "too long to compile"),
+        (inside({"prefixItems": [{"const": 1}] * 2000}), "schema_too_large", "prefixItems"),
         (nested(40), "schema_too_large", "/items/items"),
         ({"$ref": "#/$defs/d0", "$defs": BOMB}, "schema_too_large", "#/$defs/d"),
         (inside({"uniqueItems": True}), "unsupported_schema", f"{NOTES} of the schema"),

@@ -24,6 +24,7 @@ from otro_client.grammars.patterns import ANY, matching
 from otro_client.grammars.schemas import KINDS, Case, Document, Part, decimal, kind_of
 
 MAX_NESTING = 32
+MAX_PREFIX_ITEMS = 256
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _ARRAY = ("items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains")
 _OBJECT = ("properties", "additionalProperties", "patternProperties", "propertyNames", "required")
@@ -145,11 +146,15 @@ class Values:
 
         lists = [each for each in case.all("prefixItems") + case.all("items") if type(each) is list]
         fixed = min(max(map(len, lists), default=0), MAX_STATES if most is None else max(most, 0))
+        if fixed > MAX_PREFIX_ITEMS:
+            raise TooLargeError(f"has more than {MAX_PREFIX_ITEMS} 'prefixItems'")
         more = None if most is None else most - fixed
         rest = NOTHING if more == 0 else repeat(item(fixed), max(1, least - fixed), more, COMMA)
         for index in reversed(range(fixed)):
             later = sequence(COMMA, rest)
             rest = sequence(item(index), later if index + 1 < least else optional(later))
+            # Or the expression would be nested as deep as the list is long.
+            rest = rest if index % 8 else determinised(rest)
         if most is not None and most < least:
             return NOTHING
         return rest if least else optional(rest)
