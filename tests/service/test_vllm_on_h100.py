@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from otro_protocol.architectures import EMBEDDING_TYPES, MODEL_TYPES
+from otro_protocol.architectures import MODEL_TYPES
 from otro_service.engines.paced import Pace
 from otro_service.tuning import measure, plan
 from tests.data import REPOSITORY
@@ -114,7 +114,11 @@ def test_vllm_runs_each_listed_architecture_on_text_alone(found):
 
 
 def test_vllm_runs_each_embedding_model_as_one_that_was_read(found):
-    assert found["embedding"] == dict.fromkeys([*EMBEDDING_TYPES, "Qwen3ForCausalLM"], "served")
+    assert found["embedding"] == {
+        "Gemma3TextModel": "Gemma3Model",
+        **dict.fromkeys(["Qwen3Model", "Qwen3ForCausalLM"], "Qwen3ForCausalLM"),
+        **dict.fromkeys(["RobertaModel", "RobertaForMaskedLM"], "RobertaEmbeddingModel"),
+    }
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,8 @@ def main(folder):
         if model_type == "gemma3_text":
             settings["use_bidirectional_attention"] = True
         config = derive(folder / "embedding" / name, name, model_type, pooling, **settings)
-        found.setdefault("embedding", {})[name] = verdict(config)
+        adapter.check_config(config)
+        found.setdefault("embedding", {})[name] = config.model_config._model_info.architecture
     rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [16, 24, 24]}
     found["verdicts"]["M-RoPE"] = verdict(derive(folder / "rope", *LLAMA, rope_parameters=rope))
     (folder / "found.json").write_text(json.dumps(found))
