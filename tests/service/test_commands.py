@@ -93,7 +93,7 @@ def test_vllm_follows_a_schema(vllm):
 
     assert json.loads(structured({"enum": ["up"]}).choices[0].message.content) == "up"
     with pytest.raises(openai.BadRequestError, match="cannot follow this JSON schema"):
-        structured({"$ref": "canary"}, unsafe_structured_output=True)
+        structured({"if": {}, "type": "canary"}, unsafe_structured_output=True)
     assert "canary" not in vllm.log.read_text()
 
 
