@@ -113,7 +113,8 @@ def _describe(folder: Path, name: str, context_length: int | None) -> ServedMode
         name=name,
         context_length=context_length,
         chat_templates=_chat_templates(folder, tokenizer.settings),
-        template_tokens=tokenizer.named,
+        # In the order in which transformers saves them, so that release 1's card keeps its bytes.
+        template_tokens=dict(sorted(tokenizer.named.items())),
         control_tokens=[token.content for token in tokenizer.file.added_tokens if token.special],
         response_template=tokenizer.settings.get("response_template"),
         sampling=Sampling(
