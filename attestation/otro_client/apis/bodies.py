@@ -17,6 +17,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, PydanticCustomError, from_json
 
+from otro_client.requests.errors import unsupported
 from otro_client.requests.generation import Generation
 from otro_client.requests.lengths import HideLengths
 from otro_protocol import wire
@@ -167,7 +168,3 @@ class Asking(Body, wire.Sampling):
             unsafe_structured_output=self.unsafe_structured_output,
             **own,
         )
-
-
-def unsupported(param: str, message: str) -> ApiError:
-    return ApiError(message, code="unsupported_parameter", param=param)

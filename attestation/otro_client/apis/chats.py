@@ -1,6 +1,6 @@
 """Translates the messages and tools of OpenAI's chats into a conversation."""
 
-from otro_client.apis.bodies import Json, past_arguments, unsupported
+from otro_client.apis.bodies import Json, past_arguments
 from otro_client.apis.parameters import (
     AllowedChoice,
     ChatParameters,
@@ -9,6 +9,7 @@ from otro_client.apis.parameters import (
     Parameters,
 )
 from otro_client.conversation import Call, Conversation, Tool, Turn
+from otro_client.requests.errors import unsupported
 
 
 def to_conversation(chat: ChatParameters) -> Conversation:

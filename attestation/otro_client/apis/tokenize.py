@@ -6,11 +6,12 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from otro_client.apis.bodies import MAX_MESSAGES, unsupported
+from otro_client.apis.bodies import MAX_MESSAGES
 from otro_client.apis.chats import to_conversation
 from otro_client.apis.gateway import Gateway
 from otro_client.apis.parameters import ChatParameters, Message
 from otro_client.requests.composer import Composer
+from otro_client.requests.errors import unsupported
 from otro_protocol import wire
 from otro_protocol.wire import ApiError
 

@@ -9,7 +9,12 @@ from typing import Any
 from otro_client.conversation import Tool
 from otro_client.grammars.calls import call, spelled
 from otro_client.grammars.effort import bounded
-from otro_client.grammars.errors import BeyondAutomataError, SchemaError, TooLargeError
+from otro_client.grammars.errors import (
+    BeyondAutomataError,
+    SchemaError,
+    TooLargeError,
+    too_many_states,
+)
 from otro_client.grammars.languages import (
     ANY_BYTES,
     EMPTY,
@@ -189,7 +194,7 @@ class _Draft:
             raise GrammarError(error, owner, param) from None
         self._schemas.append((language.size, owner, param, values))
         if sum(size for size, *_ in self._schemas) > 4 * MAX_STATES:
-            raise self.blame(TooLargeError("needs more states than the largest table holds"))
+            raise self.blame(too_many_states())
         return language
 
     def _spelled(self, text: str) -> Language:

@@ -17,3 +17,7 @@ class BeyondAutomataError(SchemaError):
 
 class TooLargeError(BeyondAutomataError):
     pass
+
+
+def too_many_states() -> TooLargeError:
+    return TooLargeError("needs more states than the largest table holds")

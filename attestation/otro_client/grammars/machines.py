@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 from otro_client.grammars.effort import spend
-from otro_client.grammars.errors import TooLargeError
+from otro_client.grammars.errors import too_many_states
 from otro_client.grammars.languages import (
     NOTHING,
     Choice,
@@ -32,7 +32,7 @@ def determinised(language: Language) -> Language:
     if isinstance(language, Machine):
         return language
     if language.size > 4 * MAX_STATES:
-        raise _too_large()
+        raise too_many_states()
     spend(language.size)
     graph = _Graph()
     end = graph.state()
@@ -81,7 +81,7 @@ def table(machine: Machine) -> bytes:
     columns = {mask: [n for n, each in enumerate(classes) if each & mask] for mask in masks}
     ended = len(machine.rows) + automaton.START
     if (ended + 1) * len(classes) > automaton.MAX_CELLS:
-        raise _too_large()
+        raise too_many_states()
     rows = [[automaton.DEAD] * len(classes) for _ in range(ended + 1)]
     for state, row in enumerate(machine.rows):
         cells = rows[state + automaton.START]
@@ -223,10 +223,6 @@ def _explore(
         rows.append(tuple((symbols, target) for target, symbols in by_target.items()))
         spend(len(by_target))
         if len(order) > MAX_STATES:
-            raise _too_large()
+            raise too_many_states()
     accepting = frozenset(number for state, number in numbers.items() if accepts(state))
     return trimmed(Machine(tuple(rows), accepting))
-
-
-def _too_large() -> TooLargeError:
-    return TooLargeError("needs more states than the largest table holds")

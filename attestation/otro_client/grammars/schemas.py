@@ -86,6 +86,10 @@ class Case:
     def required(self) -> list[str]:
         return [*dict.fromkeys(name for names in self.all("required") for name in names)]
 
+    @property
+    def patterned(self) -> list[Part]:
+        return [each.child(p) for each in self.having("patternProperties") for p in each.schema]
+
     def declared(self, name: str) -> list[Part]:
         return [each.child(name) for each in self.having("properties") if name in each.schema]
 

@@ -6,7 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from otro_client.grammars import string_formats
-from otro_client.grammars.errors import BeyondAutomataError, SchemaError, TooLargeError
+from otro_client.grammars.errors import (
+    BeyondAutomataError,
+    SchemaError,
+    TooLargeError,
+    too_many_states,
+)
 from otro_client.grammars.languages import (
     EMPTY,
     NOTHING,
@@ -79,7 +84,7 @@ class Values:
                 if any(case.all(keyword) for keyword in _RESTRICTING):
                     language = both(language, self._of_kinds(case, kinds, notation))
             if language.size > MAX_STATES:
-                raise TooLargeError("needs more states than the largest table holds")
+                raise too_many_states()
             self.sizes[path] = language.size
             return language
 
@@ -165,7 +170,7 @@ class Values:
                 raise BeyondAutomataError(f"uses '{keyword}'")
         notation, required = layout.notation, case.required
         names = [*dict.fromkeys([*(n for each in case.all("properties") for n in each), *required])]
-        patterns = [each.child(p) for each in case.having("patternProperties") for p in each.schema]
+        patterns = case.patterned
         if patterns and (names or len(patterns) > 1 or len(case.all("additionalProperties")) > 1):
             raise BeyondAutomataError("uses 'patternProperties' beside other properties")
         if notation.is_delimited:

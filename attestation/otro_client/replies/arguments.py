@@ -24,10 +24,7 @@ def _kinds(tool: Tool, key: str) -> frozenset[str]:
     kinds: frozenset[str] = frozenset()
     try:
         for case in document.cases([document.root]):
-            patterned = [
-                each.child(p) for each in case.having("patternProperties") for p in each.schema
-            ]
-            parts = case.declared(key) or patterned[:1] or case.having("additionalProperties")
+            parts = case.declared(key) or case.patterned[:1] or case.having("additionalProperties")
             if parts or not case.all("properties"):
                 kinds = kinds.union(*(each.kinds for each in document.cases(parts)))
     except SchemaError:

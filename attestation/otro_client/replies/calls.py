@@ -69,7 +69,7 @@ class CallReader:
 
     def _whole_call(self, scanner: Scanner, is_marked: bool) -> Call:
         if head := scanner.match(_PYTHON_CALL):
-            return self._typed(head[1], dict(scanner.items(")", lambda: scanner.member("="))))
+            return self._typed(head[1], scanner.keywords())
         if not isinstance(call := scanner.value(), dict):
             raise ValueError
         name = call.get("name", call.get("tool_name"))

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable
 
+from otro_client.searching import any_of
 from otro_protocol import automaton
 
 # The guest puts the byte 0xFE before a control token's name, and this is that byte, decoded.
@@ -18,8 +19,7 @@ class Controls:
     def __init__(self, tokens: Iterable[str], markers: str, are_marked: bool) -> None:
         self.are_marked = are_marked
         self.tokens = tuple(sorted(filter(None, tokens)))
-        longest_first = sorted(self.tokens, key=len, reverse=True)
-        self.names = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        self.names = any_of(self.tokens)
         used = sorted(set(self.names.findall(markers))) if are_marked else []
         self._stand_ins = {name: chr(_FIRST_STAND_IN + n) for n, name in enumerate(used)}
         self._named = {stand_in: name for name, stand_in in self._stand_ins.items()}

@@ -75,6 +75,10 @@ class Scanner:
         self.expect(sign)
         return key, self.value(depth)
 
+    def keywords(self) -> dict[str, Any]:
+        """The arguments of a Python call, from after its opening parenthesis."""
+        return dict(self.items(")", lambda: self.member("=")))
+
     def word(self) -> str:
         if not (word := self.match(_WORD)):
             raise ValueError

@@ -1,6 +1,5 @@
 """Parses a reply by the markers of the formats that we know."""
 
-import re
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -8,6 +7,9 @@ from otro_client.replies.calls import CallReader
 from otro_client.replies.controls import has_control, plain
 from otro_client.replies.formats import CallFormat, ReasoningFormat
 from otro_client.replies.parser import ReplyFormat, ReplyParser
+from otro_client.searching import any_of
+
+_any_of = lru_cache(maxsize=64)(any_of)
 
 
 class MarkerParser(ReplyParser):
@@ -165,8 +167,3 @@ def begun_at(text: str, markers: tuple[str, ...]) -> int:
 def _beginnings(markers: tuple[str, ...]) -> tuple[frozenset[str], int]:
     beginnings = frozenset(marker[:end] for marker in markers for end in range(1, len(marker)))
     return beginnings, max(map(len, beginnings), default=0)
-
-
-@lru_cache(maxsize=64)
-def _any_of(markers: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(map(re.escape, sorted(markers, key=len, reverse=True))))

@@ -132,7 +132,7 @@ def _read(text: str, syntax: str, options: Mapping[str, Any]) -> Any:
 def _python_call(scanner: Scanner) -> dict[str, Any]:
     name = scanner.word()
     scanner.expect("(")
-    return {"name": name, "arguments": dict(scanner.items(")", lambda: scanner.member("=")))}
+    return {"name": name, "arguments": scanner.keywords()}
 
 
 def _tags(text: str, options: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:

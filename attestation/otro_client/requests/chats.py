@@ -8,11 +8,11 @@ from otro_client.replies import recognition
 from otro_client.replies.controls import Controls
 from otro_client.replies.formats import BARE_JSON, CallFormat, respelled
 from otro_client.replies.parser import ReplyFormat
+from otro_client.requests.errors import lacking, unsupported
 from otro_client.requests.options import template_options
-from otro_client.requests.padding import lacking
 from otro_client.templates.fitting import render_fitted
 from otro_client.templates.template import ChatTemplate, Rendering
-from otro_protocol.wire import ApiError, ModelCard
+from otro_protocol.wire import ModelCard
 
 
 class ChatStyle:
@@ -72,7 +72,3 @@ class ChatStyle:
         if not (calls := recognition.translated(self.calls, self._controls)):
             raise lacking("pass on the markers of this model's tool calls", "tools")
         return calls
-
-
-def unsupported(param: str, message: str) -> ApiError:
-    return ApiError(message, code="unsupported_parameter", param=param)

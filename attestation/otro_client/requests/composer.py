@@ -14,9 +14,10 @@ from otro_client.replies.markers import MarkerParser
 from otro_client.replies.parser import ReplyFormat, ReplyParser
 from otro_client.replies.recognition import MARKERS
 from otro_client.replies.response_template import ResponseTemplate
-from otro_client.requests.chats import ChatStyle, unsupported
+from otro_client.requests.chats import ChatStyle
+from otro_client.requests.errors import lacking, unsupported
 from otro_client.requests.generation import Defaults, Generation
-from otro_client.requests.padding import Constraint, Padding, lacking
+from otro_client.requests.padding import Constraint, Padding
 from otro_client.requests.unsafe import calls_schema
 from otro_client.templates.template import Rendering
 from otro_protocol import wire

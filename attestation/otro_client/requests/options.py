@@ -3,8 +3,8 @@
 from typing import Any
 
 from otro_client.conversation import Conversation
+from otro_client.requests.errors import unsupported
 from otro_client.templates.template import ChatTemplate
-from otro_protocol.wire import ApiError
 
 _SWITCHES = ("enable_thinking", "thinking")
 # For a template that doesn't know the word itself.
@@ -14,11 +14,8 @@ _NEAREST_EFFORT = {"none": "low", "minimal": "low", "xhigh": "high", "max": "hig
 def template_options(conversation: Conversation, template: ChatTemplate) -> dict[str, Any]:
     """One that the template doesn't read can't change anything, and is left out."""
     for name in conversation.template_options.keys() & template.reserved:
-        raise ApiError(
-            f"'{name}' is not an option of the chat template.",
-            code="unsupported_parameter",
-            param="chat_template_kwargs",
-        )
+        message = f"'{name}' is not an option of the chat template."
+        raise unsupported("chat_template_kwargs", message)
     asked: dict[str, Any] = {}
     if (effort := conversation.effort) is not None:
         asked = dict.fromkeys(template.inputs.intersection(_SWITCHES), effort != "none")

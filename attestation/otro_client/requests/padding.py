@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any, Literal
 
 from otro_client.replies.controls import MARK
+from otro_client.requests.errors import lacking, unsupported
 from otro_client.requests.generation import Defaults, Generation
 from otro_client.requests.lengths import HiddenLengths
 from otro_client.templates.template import Rendering
@@ -114,7 +115,7 @@ class Padding:
                 "'min_tokens' can't go with a schema, a forced call or a strict tool, since a "
                 "grammar may allow nothing but the end."
             )
-            raise ApiError(message, code="unsupported_parameter", param="min_tokens")
+            raise unsupported("min_tokens", message)
         if least and Feature.MIN_TOKENS not in self._card.features:
             raise lacking("keep an answer from ending", "min_tokens")
         if generation.echo and Feature.ECHO not in self._card.features:
@@ -178,13 +179,6 @@ def chosen_lengths(
 
 def _pad(data: bytes, lengths: HiddenLengths | None) -> bytes:
     return data.ljust(lengths.prompt_size(len(data)), wire.PADDING) if lengths else wire.pad(data)
-
-
-def lacking(ability: str, param: str) -> ApiError:
-    message = (
-        f"No prompt was sent. The guest's release cannot {ability}. Ask the operator to upgrade."
-    )
-    return ApiError(message, status=501, code="unsupported_by_guest", param=param)
 
 
 @cache

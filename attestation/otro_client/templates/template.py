@@ -1,6 +1,5 @@
 """Renders a conversation with the model's chat template, and finds its control tokens."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +7,7 @@ from jinja2 import TemplateError, meta, nodes
 
 from otro_base.errors import OtroError
 from otro_client.conversation import Conversation
+from otro_client.searching import any_of
 from otro_client.templates import variables
 from otro_client.templates.allowance import within_allowance
 from otro_client.templates.sandbox import Sandbox
@@ -59,9 +59,9 @@ class ChatTemplate:
         self.reserved = {*_FIXED_VARIABLES, *card.template_tokens, *sandbox.globals}
         self.options = self.variables - self.reserved
         self._tokens = {name: own(token) for name, token in card.template_tokens.items()}
-        longest_first = sorted(filter(None, card.control_tokens), key=len, reverse=True)
-        self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
-        signs = (next((c for c in token if not c.isalnum()), token[0]) for token in longest_first)
+        self._control = any_of(card.control_tokens)
+        names = filter(None, card.control_tokens)
+        signs = (next((c for c in token if not c.isalnum()), token[0]) for token in names)
         self._spoiling = {ord(sign): "\ufffd" for sign in signs}
 
     def render_conversation(

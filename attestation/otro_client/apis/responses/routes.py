@@ -6,7 +6,7 @@ from collections import defaultdict
 from fastapi import APIRouter, Request, Response
 
 from otro_client.apis.access import caller_of
-from otro_client.apis.bodies import Json, unsupported
+from otro_client.apis.bodies import Json
 from otro_client.apis.gateway import Gateway
 from otro_client.apis.refusals import answering
 from otro_client.apis.reply import Reply, count_prompt
@@ -14,6 +14,7 @@ from otro_client.apis.responses.answers import ResponseWriter
 from otro_client.apis.responses.parameters import ResponseParameters
 from otro_client.apis.responses.store import Store, parsed
 from otro_client.apis.responses.turns import to_conversation
+from otro_client.requests.errors import unsupported
 
 _NAMES = {
     "response_format": "text.format",
